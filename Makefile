@@ -1,0 +1,68 @@
+PYTHON ?= python3
+DATA ?= ../shared/data
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: install demo lint test test-full test-oldest stores reference \
+	benchmark-throughput benchmark-race benchmark-accuracy
+
+install: .venv/installed
+
+# torch goes first, so that nothing else picks another version. On Linux it is the CUDA build.
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) torch
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/wlstme demo
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
+
+test-full: test
+	$(BIN)/pytest -q -m slow
+
+# The newest Python and the oldest torch that the project allows. It downloads several gigabytes.
+test-oldest: .venv/installed-dev
+	WLSTME_TEST_PYTHON=python3.12 WLSTME_TEST_TORCH=2.11.0 $(BIN)/pytest -q tests/system/test_install.py -k wheel
+
+reference: install
+	$(BIN)/python -m wlstme.reference > docs/config.md
+
+# The stores of the six benchmark tasks, from the public data sets in $(DATA).
+stores: stores/beijing-daily.zarr stores/taiwan-daily.zarr
+
+stores/beijing.zarr: | install
+	$(BIN)/wlstme ingest --config configs/ingest/beijing.yaml --folder $(DATA)/beijing --out $@
+
+stores/taiwan.zarr: | install
+	$(BIN)/wlstme ingest $(DATA)/taiwan/taiwan_hourly.nc --out $@
+
+stores/%-daily.zarr: | stores/%.zarr
+	$(BIN)/wlstme ingest $| --resample 1D --out $@
+
+.venv-peers/ready:
+	PYTHON=$(PYTHON) benchmarks/peers.sh
+
+BENCHMARK := @OMP_NUM_THREADS=1 WANDB_MODE=disabled $(BIN)/python -m
+
+benchmark-throughput: install .venv-peers/ready
+	$(BENCHMARK) benchmarks.throughput
+
+benchmark-race: stores .venv-peers/ready
+	$(BENCHMARK) benchmarks.race
+
+benchmark-accuracy: stores
+	$(BENCHMARK) benchmarks.accuracy
