@@ -1,0 +1,1 @@
+"""Station data in, batches out. Nothing here imports `wlstme`."""

@@ -1,0 +1,83 @@
+"""Dividing a pass over a store among processes and Dask's workers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from datamodules.console import progress
+
+T = TypeVar("T")
+MOST_THREADS = 4
+"""By default. Each thread holds a slab or a block of features in memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Team:
+    """Who does the work. All of its processes must make the same calls of `compute`."""
+
+    rank: int = 0
+    count: int = 1
+    gather: Callable[[Any], list[Any]] = lambda value: [value]
+    """Gives every process the values of all."""
+    threads: int | None = None
+    client: Callable[[], Any] | None = None
+    """Gives a `dask.distributed` client, which then does all work in place of threads."""
+
+
+_team: ContextVar[Team | None] = ContextVar("team", default=None)
+
+
+def current_team() -> Team | None:
+    """The team at work, if any."""
+    return _team.get()
+
+
+@contextmanager
+def working_as(team: Team) -> Iterator[None]:
+    """Let this team do the passes made within."""
+    token = _team.set(team)
+    try:
+        yield
+    finally:
+        _team.reset(token)
+
+
+def compute(
+    function: Callable[..., T],
+    shared: Any,
+    parts: Sequence[Any],
+    *args: Any,
+    doing: str,
+    small: bool = False,
+) -> list[T]:
+    """`function(shared, part, *args)` for each part. Small work is not worth dividing."""
+    team = current_team() or Team()
+    if not parts or (small and not team.client):
+        return [function(shared, part, *args) for part in parts]
+    import dask
+
+    common = [dask.delayed(value, traverse=False) for value in (shared, *args)]
+    tasks = [
+        dask.delayed(function)(common[0], dask.delayed(part, traverse=False), *common[1:])
+        for part in parts[team.rank :: team.count]
+    ]
+    if team.client:
+        own = team.client().gather(team.client().compute(tasks))
+    else:
+        own = _on_threads(tasks, team, doing)
+    shares = team.gather(own)
+    return [shares[number % team.count][number // team.count] for number in range(len(parts))]
+
+
+def _on_threads(tasks: list[Any], team: Team, doing: str) -> list[Any]:
+    import dask
+    from dask.callbacks import Callback
+    from dask.system import CPU_COUNT
+
+    keys, threads = {task.key for task in tasks}, team.threads or min(CPU_COUNT, MOST_THREADS)
+    with progress(team.rank == 0) as bar:
+        row = bar.add_task(doing, total=len(keys))
+        with Callback(posttask=lambda key, *_: bar.advance(row, key in keys)):
+            return list(dask.compute(*tasks, num_workers=threads))

@@ -1,0 +1,1 @@
+"""Simulated stores whose right answers are known."""

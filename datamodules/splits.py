@@ -1,0 +1,130 @@
+"""Training, validation and test periods, as ranges of step numbers."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from datamodules.clock import Clock, parse_time
+from datamodules.config import Split
+from datamodules.errors import UserError
+
+VALIDATION_SHARE = 0.7
+TEST_SHARE = 0.85
+
+
+@dataclass(frozen=True)
+class Period:
+    """Ranges of step numbers, each without its stop.
+
+    A forecast belongs to a period when its issue time and its target time lie in one range.
+    """
+
+    ranges: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(cls, *ranges: tuple[int, int]) -> "Period":
+        """A period of those ranges that are not empty."""
+        return cls(tuple((int(start), int(stop)) for start, stop in ranges if stop > start))
+
+    def contains(self, steps: np.ndarray, ahead: np.ndarray | int = 0) -> np.ndarray:
+        """Whether each step lies in the period, and still does `ahead` steps later."""
+        inside = np.zeros(np.broadcast(steps, ahead).shape, bool)
+        for start, stop in self.ranges:
+            inside |= (steps >= start) & (steps + ahead < stop)
+        return inside
+
+    def describe(self, clock: Clock) -> str:
+        """The ranges as text."""
+        spans = [f"{clock.label(start)} to {clock.label(stop - 1)}" for start, stop in self.ranges]
+        return " and ".join(spans) or "no times"
+
+
+@dataclass(frozen=True)
+class Periods:
+    """The three periods of an experiment. With a separate test store, `test` is empty."""
+
+    training: Period
+    validation: Period
+    test: Period
+
+
+def resolve(split: Split, clock: Clock, observed: np.ndarray, separate_test: bool = False) -> Split:
+    """Turn defaults and shares into dates. `observed` holds the steps with an observed target."""
+    if split.scheme == "single" and split.fold:
+        raise UserError("data.split.fold needs data.split.scheme to be rolling or blocked.")
+    if split.scheme == "rolling" and separate_test and split.test is None:
+        raise UserError(
+            "data.split.scheme: rolling cuts the test period, and data.test_store leaves none. "
+            "Drop one of the two."
+        )
+    first, last = int(observed[0]), int(observed[-1])
+    start = first if split.start is None else _step(split, "start", clock, observed)
+    end = last if split.end is None else _step(split, "end", clock, observed)
+    start, end = max(start, first), min(end, last)
+    within = observed[(observed >= start) & (observed <= end)]
+    span = f"{clock.label(first)} to {clock.label(last)}"
+    if not within.size:
+        raise UserError(
+            f"data.split: no target is observed from start to end; the data span {span}."
+        )
+    steps = {"start": start, "end": end}
+    for key in ("validation", "test"):
+        if getattr(split, key) is not None:
+            steps[key] = _step(split, key, clock, within)
+            if not start < steps[key] <= end:
+                raise UserError(
+                    f"data.split.{key}: {getattr(split, key)} is outside the data, which span "
+                    f"{clock.label(start)} to {clock.label(end)}."
+                )
+    if "test" not in steps and not separate_test:
+        later = within[within >= steps.get("validation", start)]
+        steps["test"] = _share(later, 0.5 if "validation" in steps else TEST_SHARE)
+    if "validation" not in steps:
+        earlier = within[within < steps.get("test", end + 1)]
+        steps["validation"] = _share(
+            earlier if earlier.size else within, VALIDATION_SHARE / TEST_SHARE
+        )
+    if steps["validation"] >= steps.get("test", end + 1):
+        raise UserError("data.split: the validation period is empty; it must start before test.")
+    return split.model_copy(update={key: clock.label(step) for key, step in steps.items()})
+
+
+def periods_of(split: Split, clock: Clock) -> Periods:
+    """The periods of a resolved split."""
+    start, validation, last = (_step(split, key, clock) for key in ("start", "validation", "end"))
+    stop = last + 1
+    test = stop if split.test is None else _step(split, "test", clock)
+    if split.scheme == "blocked":
+        cuts = np.linspace(start, stop, split.folds + 1).astype(int)
+        tested, checked = split.fold, (split.fold - 1) % split.folds
+        (a, b), (c, d) = sorted((cuts[part], cuts[part + 1]) for part in (tested, checked))
+        return Periods(
+            Period.of((start, a), (b, c), (d, stop)),
+            Period.of((cuts[checked], cuts[checked + 1])),
+            Period.of((cuts[tested], cuts[tested + 1])),
+        )
+    if split.scheme == "rolling":
+        cuts = np.linspace(test, stop, split.folds + 1).astype(int)
+        validation += cuts[split.fold] - test
+        test, stop = cuts[split.fold], cuts[split.fold + 1]
+    return Periods(
+        Period.of((start, validation)), Period.of((validation, test)), Period.of((test, stop))
+    )
+
+
+def _share(steps: np.ndarray, share: float) -> int:
+    return int(steps[int(share * len(steps))])
+
+
+def _step(split: Split, key: str, clock: Clock, observed: np.ndarray | None = None) -> int:
+    """The step at which a boundary falls: the last one inside for `end`, else the first."""
+    boundary = getattr(split, key)
+    if isinstance(boundary, float) and observed is not None:
+        return _share(observed, boundary)
+    time, second = parse_time(boundary, f"data.split.{key}"), np.timedelta64(1, "s")
+    if key != "end":
+        return int(clock.steps(time - second)) + 1
+    if re.fullmatch(r"\d{4}(-\d\d){0,2}", boundary):  # a year, month or day is included whole
+        time = np.datetime64(boundary) + 1 - second
+    return int(clock.steps(time))
