@@ -1,0 +1,1 @@
+"""The processes of a job: ranks, how they are launched, and Dask workers."""

@@ -1,0 +1,136 @@
+"""A whole forecaster: windows in, forecasts in the targets' own units out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from datamodules.scaling import FLOOR, Scale
+from wlstme.nn.network import Network, Sizes
+from wlstme.nn.preparation import prepare
+from wlstme.nn.spread import Spread
+
+
+class Scaled(NamedTuple):
+    """Forecasts before they are turned into units."""
+
+    point: Tensor
+    """(member, batch, issue, target, lead)"""
+    quantiles: Tensor
+    """(member, batch, issue, quantile, target, lead), in order."""
+    level: Tensor
+    """(batch, issue, target, 1)"""
+
+
+class Units(nn.Module):
+    """Turns scaled forecasts into the targets' units and back: `Scale.apply` on the device."""
+
+    mean: Tensor
+    spread: Tensor
+    skewed: Tensor
+    lowest: Tensor
+    highest: Tensor
+
+    def __init__(self, scales: Sequence[Scale], bounds: Sequence[Sequence[float | None]]) -> None:
+        super().__init__()
+        self.kinds = {scale.skewed for scale in scales}
+        columns = {
+            "mean": [scale.mean for scale in scales],
+            "spread": [scale.spread or 1e-6 for scale in scales],
+            "skewed": [scale.skewed for scale in scales],
+            "lowest": [-torch.inf if low is None else low for low, _ in bounds],
+            "highest": [torch.inf if high is None else high for _, high in bounds],
+        }
+        for name, values in columns.items():
+            self.register_buffer(name, torch.tensor(values)[:, None], persistent=False)
+
+    def forward(self, scaled: Tensor, level: Tensor) -> Tensor:
+        """Values in units, on (..., target, lead)."""
+        offset, centre = scaled * self.spread, level * self.spread
+        if True not in self.kinds:
+            return offset + (self.mean + centre)
+        ratio = offset.clamp(max=10).exp() * (1 + FLOOR) - FLOOR
+        values = ratio * (self.mean * centre.clamp(max=30).exp())
+        if False not in self.kinds:
+            return values
+        return torch.where(self.skewed, values, offset + (self.mean + centre))
+
+    def scaled(self, values: Tensor, level: Tensor) -> Tensor:
+        """The inverse of `forward`."""
+        centre = level * self.spread
+        ratio = values.clamp(min=0) / (self.mean * centre.exp())
+        logarithm = ((ratio + FLOOR) / (1 + FLOOR)).log()
+        return torch.where(self.skewed, logarithm, values - self.mean - centre) / self.spread
+
+    def bounded(self, values: Tensor) -> Tensor:
+        """Values within the targets' bounds."""
+        return torch.minimum(torch.maximum(values, self.lowest), self.highest)
+
+
+class Forecaster(nn.Module):
+    """Prepares the inputs, runs each member network, and averages their forecasts."""
+
+    def __init__(
+        self,
+        members: Sequence[Network],
+        sizes: Sizes,
+        units: Units,
+        quantiles: Sequence[float],
+        median_is_point: bool,
+    ) -> None:
+        super().__init__()
+        self.members, self.sizes, self.units = nn.ModuleList(members), sizes, units
+        self.spreads = nn.ModuleList(
+            Spread(member.summary_size, sizes.forecast, quantiles, median_is_point)
+            for member in members
+            if quantiles
+        )
+        self.state_size = sum(member.state_size for member in members)
+        self.noise_size = sum(member.noise_size for member in members)
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return self.units.mean.device
+
+    def forward(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """One pass from zero state: (batch, issue, point and quantiles, target, lead), in units."""
+        scaled, _ = self.advance(batch)
+        outputs = torch.cat([scaled.point[:, :, :, None], scaled.quantiles], dim=3)
+        return self.in_units(outputs, scaled.level[:, :, None])
+
+    def in_units(self, scaled: Tensor, level: Tensor) -> Tensor:
+        """The members' mean, in units and within the targets' bounds."""
+        return self.units.bounded(self.units(scaled, level).mean(0))
+
+    def advance(
+        self,
+        batch: Mapping[str, Tensor],
+        state: Tensor | None = None,
+        spread_at: slice = slice(None),
+    ) -> tuple[Scaled, Tensor]:
+        """Each member's scaled forecasts, with quantiles at the issue times `spread_at`, and the
+        state after the window."""
+        with torch.autocast(self.device.type, enabled=False):
+            inputs, level = prepare(batch, self.sizes.layout)
+        if state is None:
+            state = level.new_zeros(level.shape[0], self.state_size)
+        count, noise = len(self.members), inputs.noise if self.noise_size else None
+        results = [
+            member(
+                replace(inputs, noise=None if noise is None else noise.chunk(count, 2)[number]), own
+            )
+            for number, (member, own) in enumerate(
+                zip(self.members, state.chunk(count, 1), strict=True)
+            )
+        ]
+        point = torch.stack([result.forecast.float() for result in results])
+        spreads = [
+            spread(result.summary[:, spread_at], result.forecast.detach()[:, spread_at].float())
+            for spread, result in zip(self.spreads, results, strict=False)
+        ]
+        quantiles = torch.stack(spreads) if spreads else point[:, :, spread_at, None][:, :, :, :0]
+        after = torch.cat([result.state.detach() for result in results], dim=1).float()
+        return Scaled(point, quantiles, level[..., None]), after

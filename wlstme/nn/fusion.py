@@ -1,0 +1,102 @@
+"""Fusion: from what the LSTM remembers, and what is known ahead, to a forecast for each lead."""
+
+import torch
+from torch import Tensor, nn
+
+from wlstme.nn.memory import recur
+from wlstme.nn.network import Inputs, Sizes
+
+FROM_NOW = 0.8
+"""Weather ahead is mostly taken as its change from now, which holds better in a new season."""
+STRIDES = 6
+LONGEST_STRIDE = 4
+"""The decoder covers a horizon in about `STRIDES` steps, but of no more leads than this each."""
+
+
+class WeatherStep(nn.Module):
+    """The weather of a single lead: a part of the fusion MLP's input, and a linear forecast."""
+
+    def __init__(self, sizes: Sizes, hidden: int) -> None:
+        super().__init__()
+        self.weather = sizes.layout.weather
+        width = 2 * self.weather * (sizes.layout.horizon + 1)
+        self.fuse = nn.Linear(width, hidden, bias=False)
+        self.direct = nn.Linear(width, sizes.layout.targets, bias=False)
+        nn.init.zeros_(self.direct.weight)
+
+    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """On (batch, issue, hidden) and (batch, issue, target, 1)."""
+        weather = torch.cat([inputs.future[..., : self.weather], inputs.regional_future], dim=-1)
+        weather = weather[:, inputs.lead_index]
+        now, ahead = weather[:, :, :1], weather[:, :, 1:]
+        weather = torch.cat([now, ahead - FROM_NOW * now], dim=2).flatten(2)
+        return self.fuse(weather), self.direct(weather)[..., None]
+
+
+class WeatherDecoder(nn.Module):
+    """A small LSTM that walks through the leads, a few at a time, so that each sees the weather
+    leading up to it.
+
+    With forecast wind it also sees the *drift*: the change that this lead's wind would bring by
+    moving today's pattern, that is, the wind times the target's slope across the neighbours.
+    """
+
+    walk: Tensor
+
+    def __init__(self, sizes: Sizes, summary: int, hidden: int, drift: bool) -> None:
+        super().__init__()
+        width, layout = sizes.future + sizes.layout.weather, sizes.layout
+        self.wind, self.leads = layout.future_wind if drift else (), layout.leads
+        stride = min(-(-self.leads // STRIDES), LONGEST_STRIDE)
+        self.strides = -(-self.leads // stride)
+        walk = torch.arange(1, 1 + self.strides * stride).clamp(max=self.leads)
+        self.register_buffer("walk", walk, persistent=False)
+        self.ahead = nn.Linear(stride * (width + bool(self.wind)), hidden)
+        self.now = nn.Linear(width, hidden, bias=False)
+        self.start = nn.Linear(summary, 3 * hidden)
+        self.lstm = nn.LSTM(hidden, hidden, batch_first=True)
+        self.out = nn.Linear(hidden, stride * 2 * layout.targets)
+        self.out.weight.data *= 0.3
+
+    def forward(self, inputs: Inputs, summary: Tensor, slope: Tensor | None) -> Tensor:
+        """Forecasts on (batch, issue, target, lead). `slope` is on (batch, issue, 2)."""
+        weather = torch.cat([inputs.future, inputs.regional_future], dim=-1).to(summary.dtype)
+        batch, issues = summary.shape[:2]
+        context, hidden, cell = self.start(summary).chunk(3, dim=-1)
+        context = context + self.now(weather.index_select(1, inputs.lead_index[:, 0]))
+        rows = inputs.lead_index.index_select(1, self.walk).flatten()
+        ahead = weather.index_select(1, rows).view(batch, issues, self.walk.shape[0], -1)
+        if self.wind and slope is not None:
+            u, v = (ahead[..., inputs.future.shape[2] + at, None] for at in self.wind)
+            drift = u * slope[:, :, None, :1] + v * slope[:, :, None, 1:]
+            ahead = torch.cat([ahead, drift.to(ahead.dtype)], dim=3)
+        steps = self.ahead(ahead.view(batch, issues, self.strides, -1)) + context[:, :, None]
+        state = (hidden.tanh().flatten(0, 1)[None], cell.flatten(0, 1)[None].contiguous())
+        decoded, _ = recur(self.lstm, steps.relu().flatten(0, 1), state)
+        outputs = self.out(decoded).reshape(*ahead.shape[:3], -1)[:, :, : self.leads]
+        change, kept = outputs.transpose(2, 3).chunk(2, dim=2)
+        return change + kept * inputs.last[..., None]
+
+
+class Baseline(nn.Module):
+    """What the network corrects: the last value fading to the level, plus the usual daily cycle."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        layout = sizes.layout
+        self.profiles = slice(layout.weather, layout.weather + layout.profiles)
+        # Flat, so that weight decay passes them over.
+        self.kept = nn.Parameter(torch.linspace(0.9, 0.4, layout.leads).repeat(layout.targets))
+        self.daily = nn.Parameter(torch.full_like(self.kept, 0.3)) if layout.profiles else None
+        self.shape = sizes.forecast
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """On (batch, issue, target, lead)."""
+        kept = self.kept.view(self.shape)
+        forecast = inputs.last[..., None] * kept
+        if self.daily is None:
+            return forecast
+        rows = inputs.lead_index
+        profile = inputs.future[..., self.profiles].index_select(1, rows.flatten())
+        profile = profile.view(profile.shape[0], rows.shape[0], rows.shape[1], -1).transpose(2, 3)
+        return forecast + self.daily.view(self.shape) * (profile[..., 1:] - profile[..., :1] * kept)

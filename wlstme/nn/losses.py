@@ -1,0 +1,68 @@
+"""Losses as sums over observed targets, so that ranks and blocks can be pooled."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from wlstme.nn.forecaster import Scaled, Units
+
+Loss = Literal["mae", "mse", "nse"]
+QUANTILE_WEIGHT = 0.5
+NSE_FLOOR = 0.1
+"""Added to a station's standard deviation, in units of the network's, so that a nearly constant
+station cannot dominate."""
+
+
+class Objective(nn.Module):
+    """The point forecast's error in units of the target's spread, plus the quantiles' pinball loss."""
+
+    scales: Tensor
+    levels: Tensor
+
+    def __init__(
+        self, loss: Loss, stds: Tensor, station_stds: Tensor, quantiles: Sequence[float]
+    ) -> None:
+        """`stds` is on (target,), and `station_stds` on (station, target) with NaN if unknown."""
+        super().__init__()
+        self.squared = loss != "mae"
+        stds = torch.where(stds > 0, stds, 1.0).expand_as(station_stds)
+        if loss == "nse":
+            stds = torch.where(station_stds.isnan(), stds, station_stds + NSE_FLOOR * stds)
+        self.register_buffer("scales", 1 / stds[:, None, :, None], persistent=False)
+        self.register_buffer("levels", torch.tensor(quantiles)[:, None, None], persistent=False)
+
+    def errors(self, point: Tensor, targets: Tensor, weights: Tensor, stations: Tensor) -> Tensor:
+        """The summed loss of point forecasts on (..., batch, issue, target, lead), in units."""
+        errors = (point - targets) * (weights * self.scales[stations])
+        return errors.square().sum() if self.squared else errors.abs().sum()
+
+    def forward(
+        self,
+        scaled: Scaled,
+        units: Units,
+        targets: Tensor,
+        weights: Tensor,
+        stations: Tensor,
+        spread_at: slice,
+    ) -> Tensor:
+        """The summed loss, as a mean over members. `weights` is 1 where a target counts, else 0.
+
+        Quantiles are the dearest outputs, so only the issue times `spread_at` train them.
+        """
+        total = self.errors(units(scaled.point, scaled.level), targets, weights, stations)
+        if len(self.levels):
+            at = (slice(None), spread_at, None)
+            under = units.scaled(targets[at], scaled.level[at]) - scaled.quantiles
+            slopes = (under.detach().sign() * 0.5 + (self.levels - 0.5)) * weights[at]
+            share = QUANTILE_WEIGHT / len(self.levels) * targets.shape[1] / under.shape[2]
+            total = total + (under * slopes).sum() * share
+        return total / len(scaled.point)
+
+
+def masked(targets: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
+    """Targets (stream, station, issue, target, lead) without NaN, and their weights, by batch."""
+    known = targets.nan_to_num()
+    weights = (known == targets).float() * scored[..., None, None].float()
+    return (known * weights).flatten(0, 1), weights.flatten(0, 1)

@@ -1,0 +1,70 @@
+"""From a batch of windows to a network's inputs: hiding, gap filling and regional means."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from datamodules.windows import Layout
+from wlstme.nn.network import Inputs
+
+
+def prepare(batch: Mapping[str, Tensor], layout: Layout) -> tuple[Inputs, Tensor]:
+    """A network's inputs, and each target's level on (batch, issue, target)."""
+    blend, neighbours = batch["blend"], batch["neighbours"]
+    streams, stations, nodes = blend.shape[0], blend.shape[2], blend.shape[3]
+    veil = torch.where(batch["visible"], 0.0, torch.nan)[:, :, None, None]
+    series = batch["series"] + veil
+    own, regional, missing = _blended(series, blend)
+    future, regional_future, _ = _blended(batch["future"] + veil, blend)
+    first = own.shape[2] - batch["lead_index"].shape[0]
+    level = own[:, :, first:, layout.level].flatten(0, 1)
+    last = own[:, :, first:, : layout.targets].flatten(0, 1)
+    sources = neighbours + nodes * torch.arange(streams, device=blend.device)[:, None, None]
+    targets = torch.arange(streams * stations, device=blend.device).view(streams, stations, 1)
+    inputs = Inputs(
+        history=_with_calendar([own, missing[..., : layout.measured]], batch["calendar"]),
+        regional=(regional - own).flatten(0, 1),
+        future=_with_calendar([future], batch["future_calendar"]),
+        regional_future=regional_future[..., : layout.weather].flatten(0, 1),
+        lead_index=batch["lead_index"],
+        last=last if layout.history else torch.zeros_like(level),
+        static=batch["static"].flatten(0, 1),
+        identity=batch["identity"].flatten(),
+        nodes=series.flatten(0, 1),
+        edge_index=torch.stack([sources, targets.expand_as(sources)])
+        .permute(0, 3, 1, 2)
+        .flatten(1),
+        edges=batch["edges"].flatten(0, 1),
+        noise=batch.get("noise"),
+    )
+    return inputs, level
+
+
+def true_level(batch: Mapping[str, Tensor], layout: Layout, level: Tensor) -> Tensor:
+    """The level on (batch, issue, target, 1), with a hidden station's own in place of its
+    neighbours'. A loss on this leaves no offset for a network to learn by heart from a station's
+    position, and then to misapply at a new site."""
+    own = batch["series"][:, : batch["identity"].shape[1], :, layout.level].flatten(0, 1)[..., None]
+    return torch.where(own.isnan(), level, own)
+
+
+def _blended(values: Tensor, blend: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The stations' own values with gaps filled by inverse distance, their regional means, and
+    1 where there was a gap."""
+    own = values[:, : blend.shape[2]]
+    if values.shape[3] == 0:
+        return own, own, own
+    flat, weights = values.flatten(2), blend.flatten(1, 2)
+    known = flat.nan_to_num()
+    present = (known == flat).float()
+    means = (weights @ known) / (weights @ present).clamp(min=1e-30)
+    near, regional = means.unflatten(1, (2, -1)).unbind(1)
+    missing = 1 - present[:, : blend.shape[2]]
+    filled = torch.addcmul(known[:, : blend.shape[2]], missing, near)
+    return filled.reshape_as(own), regional.reshape_as(own), missing.reshape_as(own)
+
+
+def _with_calendar(parts: list[Tensor], calendar: Tensor) -> Tensor:
+    dates = calendar[:, None].expand(-1, parts[0].shape[1], -1, -1)
+    return torch.cat([*parts, dates], dim=-1).flatten(0, 1)

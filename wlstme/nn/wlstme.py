@@ -1,0 +1,88 @@
+"""Our WLSTME: neighbour weighting, a stateful LSTM, and fusion with what is known ahead."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from wlstme.nn.fusion import Baseline, WeatherDecoder, WeatherStep
+from wlstme.nn.memory import Memory
+from wlstme.nn.network import Inputs, Network, Outputs, Sizes
+from wlstme.nn.weighting import NeighbourWeighting
+
+EMBEDDING = 8
+
+
+class WlstmeNetwork(Network):
+    """One network for all stations, told apart by an embedding and their attributes."""
+
+    def __init__(
+        self,
+        sizes: Sizes,
+        hidden: int,
+        fusion: int,
+        heads: int,
+        decoder: int,
+        dropout: float,
+        wind: bool,
+    ) -> None:
+        super().__init__()
+        self.sizes, self.dropout, layout = sizes, dropout, sizes.layout
+        self.hidden = hidden
+        has_graph = bool(sizes.neighbours and layout.values)
+        self.weighting = NeighbourWeighting(sizes, heads, wind) if has_graph else None
+        around = self.weighting.width + 2 * layout.values if self.weighting else 0
+        self.identity = nn.Embedding(sizes.stations + 1, EMBEDDING)
+        nn.init.normal_(self.identity.weight, std=0.1)
+        self.place = nn.Linear(EMBEDDING + sizes.static, hidden, bias=False)
+        self.encode = nn.Linear(sizes.history + around, hidden)
+        self.memory = Memory(hidden, hidden)
+        self.fuse = nn.Linear(2 * hidden, fusion)
+        self.out = nn.Linear(fusion, layout.targets * layout.leads)
+        self.out.weight.data *= 0.1
+        nn.init.zeros_(self.out.bias)
+        self.baseline = Baseline(sizes)
+        self.step = WeatherStep(sizes, fusion) if layout.weather and layout.leads == 1 else None
+        self.decoder = None
+        if layout.weather and layout.leads > 1:
+            self.decoder = WeatherDecoder(sizes, fusion, decoder, drift=wind and has_graph)
+        self.state_size, self.summary_size = self.memory.state_size, fusion
+        self.noise_size = hidden + fusion
+
+    def forward(self, inputs: Inputs, state: Tensor) -> Outputs:
+        hidden, noise = self.hidden, inputs.noise
+        first = inputs.history.shape[1] - inputs.last.shape[1]
+        encoded, slope = self._encode(inputs)
+        if noise is not None:
+            encoded = self._dropped(encoded, noise[..., :hidden])
+        remembered, state = self.memory(encoded, state)
+        fused = self.fuse(torch.cat([remembered, encoded], dim=-1)[:, first:])
+        forecast = self.baseline(inputs)
+        if self.step:
+            weather, direct = self.step(inputs)
+            fused, forecast = fused + weather, forecast + direct
+        summary = silu(fused)
+        if noise is not None:
+            summary = self._dropped(summary, noise[..., hidden:])
+        forecast = forecast + self.out(summary).unflatten(2, self.sizes.forecast)
+        if self.decoder:
+            forecast = forecast + self.decoder(
+                inputs, summary, None if slope is None else slope[:, first:]
+            )
+        return Outputs(forecast, summary, state)
+
+    def _encode(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+        """The LSTM's input, and the target's slope across the neighbours."""
+        history, at, slope = inputs.history, self.sizes.layout.level, None
+        level = history[..., at].clamp(-4, 4)
+        parts = [history[..., : at.start], level, history[..., at.stop :]]
+        if self.weighting:
+            weighted = self.weighting(inputs)
+            parts += [inputs.regional[..., : 2 * self.sizes.layout.values], weighted]
+            slope = weighted[..., -2:].detach()
+        place = self.place(torch.cat([self.identity(inputs.identity), inputs.static], dim=1))
+        return silu(self.encode(torch.cat(parts, dim=-1)) + place[:, None]), slope
+
+    def _dropped(self, values: Tensor, noise: Tensor) -> Tensor:
+        """Dropout with one mask for a stream's stations, whose independent masks would cancel."""
+        kept = ((noise >= self.dropout) / (1 - self.dropout)).to(values.dtype)
+        return (values.unflatten(0, (noise.shape[0], -1)) * kept[:, None]).flatten(0, 1)

@@ -1,0 +1,191 @@
+"""Fitting a stream network with Lightning."""
+
+import copy
+import math
+import signal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules import anchors
+from datamodules.console import say
+from datamodules.errors import UserError
+from datamodules.lightning import StationDataModule
+from datamodules.splits import Periods
+from datamodules.station_data import StationData
+from datamodules.streams import StreamPlan, Streams
+from datamodules.tables import ResidentTable
+from wlstme.allocator import keep_freed_memory
+from wlstme.cluster import launch, ranks
+from wlstme.cluster.pausing import Paused
+from wlstme.cluster.trainer_settings import Schedule, TrainerSettings, portion, trainer_settings
+from wlstme.config import Experiment
+from wlstme.models import Job
+from wlstme.nn.forecaster import Forecaster
+from wlstme.training.checkpoints import Refit, averaged_weights, read_checkpoint
+from wlstme.training.lightning_setup import RepeatableDDP, make_trainer, quiet_lightning
+from wlstme.training.module import StreamModule
+from wlstme.training.network_settings import NetworkSettings
+from wlstme.training.sizing import suited
+from wlstme.training.supervisor import Standing, Supervisor
+from wlstme.training.validation import ValidationSample
+from wlstme.training.warm_start import start_warm
+
+MOST_LIFE = 1_200
+ENDLESS = 2**31 - 1
+"""Lightning sees one epoch without end, so that only the step says where training stands."""
+
+
+def resolve(experiment: Experiment, data: StationData, periods: Periods) -> Experiment:
+    """Fix the settings that depend on the data and the hardware."""
+    for name, period in [("training", periods.training), ("validation", periods.validation)]:
+        if not data.issue_ranges(period):
+            raise UserError(
+                f"data.split: the {name} period ({period.describe(data.schema.clock)}) has no "
+                "time with both recent inputs and an observed target. Move the split."
+            )
+    issue_times = sum(stop - start for start, stop in data.issue_ranges(periods.training))
+    gpu = launch.device(experiment.trainer).type == "cuda"
+    assert isinstance(experiment.model, NetworkSettings)
+    model = suited(experiment.model, data, issue_times, gpu * ranks.count(), ranks.count())
+    mixed = all(ranks.gather(_has_bfloat16(gpu)))
+    precision = experiment.trainer.get("precision") or ("bf16-mixed" if mixed else "32-true")
+    trainer = experiment.trainer | {"precision": precision}
+    return experiment.model_copy(update={"model": model, "trainer": trainer})
+
+
+def _has_bfloat16(gpu: bool) -> bool:
+    """Whether the hardware itself computes in bfloat16. Emulating it is slower than float32."""
+    if gpu:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def stream_plan(settings: NetworkSettings, data: StationData, seed: int, noise: int) -> StreamPlan:
+    """The streams of resolved settings. A life is as long as the longest pass of a forecast."""
+    assert settings.streams and settings.patch and settings.length and settings.warm_up
+    can_hide = data.schema.features.neighbours >= 3 and data.schema.target_history
+    return StreamPlan(
+        seed=seed,
+        streams=settings.streams,
+        patch=settings.patch,
+        length=settings.length,
+        life=-(-min(anchors.reach(settings.warm_up), MOST_LIFE) // settings.length),
+        turns=settings.turns or 1,
+        hide=settings.hide * can_hide,
+        noise=noise,
+    )
+
+
+def fit(
+    forecaster: Forecaster, settings: NetworkSettings, data: StationData, job: Job
+) -> dict[str, Any]:
+    """Train and refit, or resume from `last.ckpt`, and return the best checkpoint."""
+    assert settings.steps
+    schedule = trainer_settings(job.experiment.trainer).schedule(settings.steps, settings.checks)
+    best, last = (job.run.checkpoints / name for name in ("best.ckpt", "last.ckpt"))
+    resumed = ranks.first(lambda: next((path for path in (last, best) if path.exists()), None))
+    if resumed is None and job.experiment.warm_start:
+        start_warm(forecaster, data.schema, job)
+    step, ended, refit = _reached(resumed, schedule, settings.patience)
+    if resumed:
+        say(f"Training had ended at step {step}." if ended else f"Resuming at step {step}")
+    if not ended and not refit:
+        _train(forecaster, settings, data, job, schedule, max(schedule.end, step + 1), resumed)
+        resumed = last
+        step, ended, _ = ranks.first(lambda: _reached(last, schedule, settings.patience))
+    steps = round(settings.refit * settings.steps) if job.final else 0
+    if steps and ended and not refit:
+        # A kill between a refit's two checkpoints leaves the best one refitted already.
+        kept = ranks.first(lambda: read_checkpoint(best))
+        refit = Refit.of(kept) or Refit(step, steps, averaged_weights(kept))
+    if steps and refit:
+        end = min(refit.first + refit.steps, schedule.limit or ENDLESS)
+        if end > step:
+            _train(forecaster, settings, data, job, schedule, end, resumed, refit)
+    kept = ranks.first(lambda: read_checkpoint(best))
+    if steps and not Refit.of(kept):
+        say(
+            "The model is not refitted, as a limit in `trainer` ended training. Remove it to go on."
+        )
+    return kept
+
+
+def _reached(
+    path: Path | None, schedule: Schedule, patience: int
+) -> tuple[int, bool, Refit | None]:
+    """A checkpoint's step, whether its stage of training has ended, and the refit that it is in."""
+    if path is None:
+        return 0, False, None
+    checkpoint = read_checkpoint(path, " Delete it to go on from an earlier step.")
+    step, standing = checkpoint["global_step"], Standing(**checkpoint["callbacks"]["Supervisor"])
+    if refit := Refit.of(checkpoint):
+        return step, step == refit.first + refit.steps, refit
+    over = step >= schedule.end or standing.has_stalled(patience, schedule)
+    return step, over and standing.checked == step, None
+
+
+def _train(
+    forecaster: Forecaster,
+    settings: NetworkSettings,
+    data: StationData,
+    job: Job,
+    schedule: Schedule,
+    end: int,
+    resumed: Path | None,
+    refit: Refit | None = None,
+) -> None:
+    forecaster = copy.deepcopy(forecaster)  # DDP leaves its hooks on the weights
+    chosen = trainer_settings(job.experiment.trainer)
+    device = launch.device(job.experiment.trainer)
+    plan = stream_plan(settings, data, job.experiment.seed, forecaster.noise_size)
+    if plan.streams < ranks.count():
+        raise UserError(
+            f"The run's {plan.streams} streams cannot keep {ranks.count()} ranks busy. "
+            "Use fewer ranks, or start a new run with more model.streams."
+        )
+    if device.type == "cpu":
+        keep_freed_memory()
+    periods = [job.periods.training, *[job.periods.validation] * bool(refit)]
+    streams = Streams(data, [span for part in periods for span in data.issue_ranges(part)], plan)
+    module = StreamModule(forecaster, settings, data.schema, plan, refit)
+    if chosen.gradient_clip_val is not None:
+        module.clip_norm = chosen.gradient_clip_val or math.inf
+    sample = None if refit else _sample(settings, chosen, data, job.periods)
+    supervisor = Supervisor(job, sample, schedule, plan.streams * plan.length * streams.size)
+    datamodule = StationDataModule(streams, ENDLESS, not isinstance(data.table, ResidentTable))
+    of_planned = f" of the {schedule.planned} in model.steps" * (end < schedule.planned)
+    hardware = f"on {ranks.count()} x {device.type}, in {chosen.precision}"
+    say(
+        f"Refitting on the training and validation periods, up to step {end}"
+        if refit
+        else f"Up to {end} steps{of_planned}, {hardware}"
+    )
+    with quiet_lightning(chosen):
+        strategy = None
+        if ranks.count() > 1:
+            batch = next(streams.batches(0, range(1)))
+            strategy = RepeatableDDP(forecaster, batch, "unused" in chosen.strategy)
+        trainer = make_trainer(chosen, device, end, supervisor, strategy)
+        try:
+            trainer.fit(module, datamodule=datamodule, ckpt_path=resumed, weights_only=True)
+        except Paused as paused:
+            if supervisor.requests.received != signal.SIGINT:
+                raise
+            say(str(paused))
+            raise KeyboardInterrupt from None
+        finally:
+            datamodule.teardown("fit")
+
+
+def _sample(
+    settings: NetworkSettings, chosen: TrainerSettings, data: StationData, periods: Periods
+) -> ValidationSample:
+    assert settings.warm_up
+    sample = ValidationSample(data, periods.validation, settings.warm_up)
+    passes = int(ranks.total(np.array(len(sample.batches))))
+    kept = portion(chosen.fast_dev_run or chosen.limit_val_batches, passes)
+    del sample.batches[len(range(ranks.rank(), kept, ranks.count())) :]
+    return sample

@@ -1,0 +1,108 @@
+"""Starting a network from the weights of another run, whose stations may be others."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.console import say
+from datamodules.errors import UserError, listing
+from datamodules.schema import Schema, Stations
+from datamodules.splits import Period
+from wlstme.config import Experiment
+from wlstme.models import Job
+from wlstme.nn.forecaster import Forecaster
+from wlstme.runs import Run
+from wlstme.training.checkpoints import Refit, averaged_weights, read_checkpoint
+
+LEAST_SHARE = 0.5
+"""A warm start that fills less of the weights than this is taken for a mistake."""
+SIZED_WIDTHS = ("heads", "fusion")
+
+
+def aligned(experiment: Experiment, schema: Schema) -> tuple[Experiment, Schema]:
+    """Take the earlier run's calendar inputs and widths, which otherwise follow the data's size."""
+    checkpoint, earlier = _earlier(experiment)
+    then, now = checkpoint["hyper_parameters"]["model"], experiment.model
+    blank = {key: then.get(key) for key in SIZED_WIDTHS if getattr(now, key, 0) is None}
+    model = now.model_copy(update=blank)
+    return experiment.model_copy(update={"model": model}), replace(
+        schema, seasonal=earlier.seasonal
+    )
+
+
+def start_warm(forecaster: Forecaster, schema: Schema, job: Job) -> None:
+    """Copy each weight that fits. A station keeps its embedding, and a new one starts as unknown."""
+    checkpoint, earlier = _earlier(job.experiment)
+    same = _same_stations(earlier.stations, schema.stations)
+    weights = averaged_weights(checkpoint)
+    if (same >= 0).any() and set(earlier.targets) & set(schema.targets):
+        spans = [earlier.clock.times(np.array(span)) for span in checkpoint["learned_from"]]
+        learned = Period.of(*(tuple(schema.clock.steps(span)) for span in spans))
+        _refuse_leaks(learned, schema, same, job.periods.test)
+        if (refit := Refit.of(checkpoint)) and _overlap(learned, job.periods.validation):
+            weights = refit.validated  # or this run would validate and calibrate in-sample
+    wanted = forecaster.state_dict()
+    given = _by_member(weights, checkpoint["hyper_parameters"]["model"]["members"], list(wanted))
+    for name, layer in forecaster.named_modules():
+        by_station = isinstance(layer, torch.nn.Embedding) and layer.num_embeddings == len(same) + 1
+        if by_station and len(given.get(f"{name}.weight", ())) == len(earlier.stations.ids) + 1:
+            given[f"{name}.weight"] = given[f"{name}.weight"][np.r_[0, same + 1]]
+    fresh = [n for n, w in wanted.items() if n not in given or given[n].shape != w.shape]
+    share = 1 - sum(wanted[n].numel() for n in fresh) / sum(w.numel() for w in wanted.values())
+    if share < LEAST_SHARE:
+        raise UserError(
+            f"warm_start: only {share:.0%} of this network's weights have a match in "
+            f"{job.experiment.warm_start}. Use its model settings, variables and horizon."
+        )
+    forecaster.load_state_dict({n: w if n in fresh else given[n] for n, w in wanted.items()})
+    say(
+        f"Starting from {job.experiment.warm_start}, which knows {(same >= 0).sum()} of the "
+        f"{len(same)} stations"
+        + f"; these differ in size and start afresh: {listing(fresh)}"
+        * bool(fresh)
+    )
+
+
+def _by_member(
+    weights: dict[str, torch.Tensor], count: int, names: list[str]
+) -> dict[str, torch.Tensor]:
+    """The earlier weights under these names. A larger ensemble takes the earlier members in turn."""
+    theirs = {n: re.sub(r"\d+", lambda k: str(int(k[0]) % count), n, count=1) for n in names}
+    return {name: weights[other] for name, other in theirs.items() if other in weights}
+
+
+def _earlier(experiment: Experiment) -> tuple[dict[str, Any], Schema]:
+    given = Path(str(experiment.warm_start))
+    path = Run(given).checkpoints / "best.ckpt" if given.is_dir() else given
+    if not path.is_file():
+        raise UserError(f"warm_start: there is no {path}. Give a network's run or checkpoint.")
+    checkpoint = read_checkpoint(path)
+    return checkpoint, Schema.from_json(checkpoint["hyper_parameters"]["schema"])
+
+
+def _same_stations(earlier: Stations, now: Stations) -> np.ndarray:
+    """Each station's position among those trained on earlier, or -1. An id alone is no match."""
+    known = zip(earlier.ids, earlier.lat, earlier.lon, strict=True)
+    positions = {place: n for n, place in enumerate(known) if earlier.trained[n]}
+    return np.array([positions.get(p, -1) for p in zip(now.ids, now.lat, now.lon, strict=True)])
+
+
+def _overlap(one: Period, other: Period) -> bool:
+    return any(a < d and c < b for a, b in one.ranges for c, d in other.ranges)
+
+
+def _refuse_leaks(learned: Period, schema: Schema, same: np.ndarray, test: Period) -> None:
+    if seen := np.array(schema.stations.ids)[(same >= 0) & schema.stations.held_out].tolist():
+        raise UserError(
+            f"warm_start: that run trained on {listing(seen)}, which this one holds out."
+        )
+    if _overlap(learned, test):
+        last = schema.clock.label(max(stop for _, stop in learned.ranges))
+        raise UserError(
+            f"warm_start: that run learned from these stations until {last}, within this test "
+            f"period ({test.describe(schema.clock)}). Move data.split.test later."
+        )
