@@ -1,0 +1,1 @@
+"""Naive, linear and single-station models."""

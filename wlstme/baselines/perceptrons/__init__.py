@@ -1,0 +1,1 @@
+"""Many small networks at once, as batched NumPy arrays, and the ways to train them."""

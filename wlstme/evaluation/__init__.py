@@ -1,0 +1,1 @@
+"""Predictions in, scores out. Nothing here knows a model."""

@@ -1,0 +1,59 @@
+"""Finding the factors by which quantiles must be stretched about the median to hold.
+
+Of the observations above the median, a tenth should pass the 95% quantile, and likewise below.
+Asking this of each side alone keeps a passing bias of the median out of the ranges' widths.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from wlstme.evaluation.uncertainty import median_of
+
+OCTAVES = 6
+"""Factors lie within this many doublings of 1."""
+BINS = 24 * 2 * OCTAVES
+BORROWED = 500
+"""Each lead's cases are joined by this many drawn from all leads."""
+FEWEST = 4
+"""A quantile stays as it is unless this many cases are expected beyond it."""
+
+
+def stretches(
+    levels: Sequence[float],
+    point: np.ndarray,
+    quantiles: np.ndarray,
+    observed: np.ndarray,
+    inner: tuple[float, float],
+) -> np.ndarray:
+    """Histograms on (lead, quantile, bin) of the factor that would just reach each observation.
+
+    Arrays lie on (issue time, lead, station). Only medians within `inner` count: one that sits
+    on a bound, such as no rain, does not halve the outcomes.
+    """
+    median = median_of(levels, point, quantiles)
+    error = np.where((median > inner[0]) & (median < inner[1]), observed - median, np.nan)
+    leads = np.broadcast_to(np.arange(point.shape[1])[:, None], point.shape)
+    counts = np.zeros((point.shape[1], len(levels), BINS))
+    for i, level in enumerate(levels):
+        reach = quantiles[..., i] - median
+        same_side = (error * reach > 0) & (level != 0.5)
+        octaves = np.log2(error[same_side] / reach[same_side])
+        bins = ((octaves + OCTAVES) * (BINS / 2 / OCTAVES)).clip(0, BINS - 1).astype(int)
+        found = np.bincount(leads[same_side] * BINS + bins, minlength=len(counts) * BINS)
+        counts[:, i] = found.reshape(-1, BINS)
+    return counts
+
+
+def factors(levels: Sequence[float], counts: np.ndarray) -> np.ndarray:
+    """The factors on (lead, quantile) from summed `stretches`; NaN where cases are too few."""
+    found = np.full(counts.shape[:2], np.nan)
+    edges = np.linspace(-OCTAVES, OCTAVES, BINS + 1)
+    for i, level in enumerate(levels):
+        inside, pooled = abs(2 * level - 1), counts[:, i].sum(axis=0)
+        if pooled.sum() * (1 - inside) < FEWEST:
+            continue
+        for lead, own in enumerate(counts[:, i]):
+            running = np.r_[0, np.cumsum(own + pooled * BORROWED / pooled.sum())]
+            found[lead, i] = 2 ** np.interp(inside * running[-1], running, edges)
+    return found

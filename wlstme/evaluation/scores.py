@@ -1,0 +1,187 @@
+"""Each score, as terms that are summed over forecasts and a formula on those sums.
+
+Sums can be pooled over blocks, tiles and ranks in any order; averages could not.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from wlstme.evaluation.uncertainty import Event
+
+REFERENCES = ("persistence", "climatology")
+Sums = Mapping[str, np.ndarray]
+Named = Iterator[tuple[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What is scored for one target."""
+
+    levels: list[float] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    warn_at: float = 0.5
+    tolerance: float | None = None
+    rise: float = np.inf
+
+    @property
+    def ranges(self) -> dict[str, tuple[int, int]]:
+        """The central ranges by their percentage, as positions among the levels."""
+        return {
+            f"{100 * (high - low):.6g}": (i, j)
+            for i, low in enumerate(self.levels)
+            for j, high in enumerate(self.levels)
+            if low < high and abs(low + high - 1) < 1e-9
+        }
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Forecasts beside what happened, in arrays of one shape. All values are finite."""
+
+    observed: np.ndarray
+    point: np.ndarray
+    persistence: np.ndarray
+    climatology: np.ndarray
+    quantiles: np.ndarray | None = None
+    """With a last axis for the levels."""
+    chances: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By names such as `p_above_75`. An event without one is judged by the point forecast."""
+    frequencies: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Climatology's probabilities, by the same names."""
+
+
+def terms(rules: Rules, cases: Cases) -> Named:
+    """What each forecast adds to each sum."""
+    observed, point = cases.observed.astype(np.float64), cases.point.astype(np.float64)
+    error = cases.point - cases.observed
+    absolute = np.abs(error)
+    yield "count", np.ones(error.shape, bool)
+    yield "absolute", absolute
+    yield "squared", np.square(point - observed)
+    for name, values in [("observed", observed), ("point", point)]:
+        yield name, values
+        yield f"{name}_squared", np.square(values)
+    for name in REFERENCES:
+        miss = getattr(cases, name) - cases.observed
+        yield f"{name}_absolute", np.abs(miss)
+        yield f"{name}_squared", np.square(miss)
+    rise = cases.observed - cases.persistence
+    sudden = rise > rules.rise
+    yield "rise_count", sudden
+    yield "rise_absolute", absolute * sudden
+    yield "rise_error", error * sudden
+    yield "rise_size", rise * sudden
+    if rules.tolerance is not None:
+        yield "within", absolute <= rules.tolerance
+    if cases.quantiles is not None:
+        yield from _quantile_terms(rules, cases.observed, cases.quantiles)
+    for event in rules.events:
+        for name, values in _event_terms(event, rules.warn_at, cases):
+            yield f"{event.name}_{name}", values
+
+
+def _quantile_terms(rules: Rules, observed: np.ndarray, quantiles: np.ndarray) -> Named:
+    for i, level in enumerate(rules.levels):
+        excess = observed - quantiles[..., i]
+        yield f"under_q{level:g}", excess <= 0
+        yield f"pinball_{level:g}", np.maximum(level * excess, (level - 1) * excess)
+    for name, (i, j) in rules.ranges.items():
+        yield f"coverage_{name}", (quantiles[..., i] <= observed) & (observed <= quantiles[..., j])
+        yield f"width_{name}", quantiles[..., j] - quantiles[..., i]
+
+
+def _event_terms(event: Event, warn_at: float, cases: Cases) -> Named:
+    happened, persisted = event.happens(cases.observed), event.happens(cases.persistence)
+    if (chance := cases.chances.get(f"p_{event.name}")) is None:
+        chance = event.happens(cases.point).astype(np.float32)
+    warned = chance >= warn_at
+    yield "happened", happened
+    yield "brier", np.square(chance - happened)
+    yield "brier_climatology", np.square(cases.frequencies[f"p_{event.name}"] - happened)
+    for prefix, said in [("", warned), ("persistence_", persisted)]:
+        yield f"{prefix}hits", said & happened
+        yield f"{prefix}false_alarms", said & ~happened
+
+
+def scores(rules: Rules, sums: Sums) -> dict[str, np.ndarray]:
+    """Every score from the summed `terms`, for any shape of sums. An undefined one is NaN."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        mean = {name: values / sums["count"] for name, values in sums.items()}
+        found = dict(_point_scores(sums, mean))
+        if rules.levels:
+            found |= _quantile_scores(rules, mean)
+        for event in rules.events:
+            found |= {f"{event.name}_{k}": v for k, v in _event_scores(event, sums)}
+    return {
+        name: np.rint(values).astype(np.int64)
+        if name.endswith(("count", "hits", "misses", "false_alarms", "correct_negatives"))
+        else np.where(np.isfinite(values), values, np.nan)
+        for name, values in found.items()
+    }
+
+
+def _variance(mean: Sums, name: str) -> np.ndarray:
+    """NaN for a constant, of which rounding would leave a trace."""
+    variance = mean[f"{name}_squared"] - mean[name] ** 2
+    return np.where(variance > 1e-13 * mean[f"{name}_squared"], variance, np.nan)
+
+
+def _point_scores(sums: Sums, mean: Sums) -> Named:
+    observed, point, mse = mean["observed"], mean["point"], mean["squared"]
+    theirs, ours = _variance(mean, "observed"), _variance(mean, "point")
+    covariance = (theirs + ours + (point - observed) ** 2 - mse) / 2
+    correlation = np.clip(covariance / np.sqrt(theirs * ours), -1, 1)
+    parts = [correlation, np.sqrt(ours / theirs), point / observed]
+    positive = np.where(observed > 0, observed, np.nan)
+    yield "mae", mean["absolute"]
+    yield "rmse", np.sqrt(mse)
+    yield "count", sums["count"]
+    yield "bias", point - observed
+    yield "correlation", correlation
+    yield "p", 1 - mean["absolute"] / positive
+    yield "skill", 1 - mean["absolute"] / mean["persistence_absolute"]
+    yield "skill_climatology", 1 - mean["absolute"] / mean["climatology_absolute"]
+    yield "nse", 1 - mse / theirs
+    yield "kge", 1 - np.sqrt(sum((part - 1) ** 2 for part in parts))
+    yield "nmse", mse / (positive * np.where(point > 0, point, np.nan))
+    yield "mean_observed", observed
+    if "within" in mean:
+        yield "within", mean["within"]
+    for name in REFERENCES:
+        yield f"{name}_mae", mean[f"{name}_absolute"]
+        yield f"{name}_rmse", np.sqrt(mean[f"{name}_squared"])
+        yield f"{name}_nse", 1 - mean[f"{name}_squared"] / theirs
+    yield "rise_count", sums["rise_count"]
+    for name, term in [("mae", "absolute"), ("bias", "error"), ("persistence_mae", "size")]:
+        yield f"rise_{name}", sums[f"rise_{term}"] / sums["rise_count"]
+
+
+def _quantile_scores(rules: Rules, mean: Sums) -> Named:
+    """CRPS is twice the pinball loss over all levels, each level standing for those nearest it."""
+    levels = np.array(rules.levels)
+    pinball = np.stack([mean[f"pinball_{level:g}"] for level in levels], axis=-1)
+    yield "pinball", pinball.mean(axis=-1)
+    yield "crps", 2 * pinball @ np.diff(np.r_[0, (levels[1:] + levels[:-1]) / 2, 1])
+    for kind in ("coverage_", "width_", "under_q"):
+        yield from ((name, values) for name, values in mean.items() if name.startswith(kind))
+
+
+def _event_scores(event: Event, sums: Sums) -> Named:
+    def total(name: str) -> np.ndarray:
+        return sums[f"{event.name}_{name}"]
+
+    count, happened = sums["count"], total("happened")
+    wrong = happened - total("persistence_hits") + total("persistence_false_alarms")
+    yield "brier", total("brier") / count
+    yield "brier_climatology", total("brier_climatology") / count
+    yield "brier_persistence", wrong / count
+    for prefix in ("", "persistence_"):
+        hits, alarms = total(f"{prefix}hits"), total(f"{prefix}false_alarms")
+        yield f"{prefix}hits", hits
+        yield f"{prefix}misses", happened - hits
+        yield f"{prefix}false_alarms", alarms
+        yield f"{prefix}correct_negatives", count - happened - alarms
+        yield f"{prefix}true_positive_rate", hits / happened
+        yield f"{prefix}true_negative_rate", 1 - alarms / (count - happened)

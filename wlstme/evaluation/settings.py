@@ -1,0 +1,79 @@
+"""The `evaluation` section of an experiment."""
+
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from datamodules.errors import UserError, suggestion
+from datamodules.settings import Settings
+
+MAX_THRESHOLDS = 20
+_AXES = ("lead", "quantile", "lat", "lon", "held_out")
+_ENDINGS = ("quantiles", "persistence", "climatology", "p_above_", "p_below_")
+
+
+def threshold(value: Any) -> float | str:
+    """A number, or a percentile as text such as `80%`."""
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not (0 < number < 100 if text.endswith("%") else math.isfinite(number)):
+        raise ValueError(f"write a number, or a training percentile such as 80%, not '{text:.40}'.")
+    return f"{number:g}%" if text.endswith("%") else number
+
+
+def _thresholds(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _thresholds(values) for name, values in value.items()}
+    values = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if len(values) > MAX_THRESHOLDS:
+        raise ValueError(f"give at most {MAX_THRESHOLDS} thresholds.")
+    return [threshold(one) for one in values]
+
+
+Thresholds = Annotated[
+    list[float | str] | dict[str, list[float | str]], BeforeValidator(_thresholds)
+]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class EvaluationSettings(Settings):
+    """What is scored and kept. Thresholds and sizes hold for all targets, or are given by target."""
+
+    above: Thresholds = Field(default=[])
+    """Thresholds that give `p_above_X` and warning scores: numbers, or percentiles such as `80%`."""
+    below: Thresholds = Field(default=[])
+    """The same for `p_below_X`, such as 0 for frost."""
+    warn_at: float = Field(default=0.5, gt=0, lt=1)
+    """The probability from which a forecast counts as a warning."""
+    tolerance: Positive | dict[str, Positive] | None = None
+    """Also score the share of forecasts whose error is at most this."""
+    rise: Positive | dict[str, Positive] | None = None
+    """A sudden rise ends this far above persistence. Default: the training standard deviation."""
+    calibrate: bool = True
+    """Widen or narrow the quantiles so that they hold on the validation period."""
+    keep: Positive | Literal["all"] = 2.0
+    """Gigabytes of predictions to keep, as evenly spread issue times, or `all`. All are scored."""
+
+    def of(self, key: str, target: str) -> Any:
+        """A setting's value for one target, or None."""
+        value = getattr(self, key)
+        return value.get(target) if isinstance(value, dict) else value
+
+    def check(self, targets: Sequence[str]) -> None:
+        """Refuse settings for a variable that is not a target, and names that results cannot hold."""
+        derived = tuple(f"{name}_{end}" for name in targets for end in _ENDINGS)
+        for name in targets:
+            if name in _AXES or name.startswith(derived):
+                raise UserError(
+                    f"data.targets: the predictions need the name '{name}' for something else. "
+                    "Rename that variable in the store."
+                )
+        for key, value in self:
+            for name in set(value) - set(targets) if isinstance(value, dict) else ():
+                hint = suggestion(name, targets)
+                raise UserError(f"evaluation.{key}: {name} is not a target. {hint}")
