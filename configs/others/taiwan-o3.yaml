@@ -1,0 +1,5 @@
+# Taiwan's ozone, the next 24 hours, from all other variables.
+data:
+  store: stores/taiwan.zarr
+  targets: [O3]
+  split: {validation: 2018-01-01, test: 2019-01-01}

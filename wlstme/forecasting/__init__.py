@@ -1,0 +1,1 @@
+"""Bundles and forecasts. Issuing a forecast never imports torch."""

@@ -1,0 +1,192 @@
+"""Whether a store can support a forecast: its issue time, and the inputs that it lacks."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from datamodules.clock import Clock, parse_time
+from datamodules.errors import UserError, listing
+from datamodules.moves import mark_moved
+from datamodules.schema import Schema
+from datamodules.source import Source
+from datamodules.station_data import source_for
+from datamodules.store import DAY_ZONE_KEY, ZONE_KEY
+from wlstme.forecasting import plausibility
+from wlstme.forecasting.snapshot import Snapshot
+from wlstme.models import Model
+
+SEARCH_VALUES = 4_000_000
+SAMPLE_STEPS, SAMPLE_STATIONS = 200, 100
+"""Of the values that a variable's units are judged by."""
+
+
+def label(clock: Clock, step: int) -> str:
+    """A step's time as `--at` takes it."""
+    return clock.label(step) + "Z" * bool(clock.zone)
+
+
+def checked_source(schema: Schema, dataset: xr.Dataset) -> Source:
+    """The whole store, if its variables, units, time step and zone are the model's."""
+    if not schema.target_history:  # a river without a gauge has no target to show
+        blank = ("time", np.full(dataset.sizes["time"], np.nan, np.float32))
+        dataset = dataset.assign({name: blank for name in schema.targets if name not in dataset})
+    if not dataset.sizes["station"]:
+        raise UserError("The store has no stations.")
+    source = source_for(schema, mark_moved(schema, dataset))
+    theirs, ours = source.clock.zone, schema.clock.zone
+    if theirs and ours and theirs != ours:
+        raise UserError(
+            f"The store's time zone is {theirs}, but the model knows the hours of the day in {ours}. "
+            f"Ingest it with --timezone {ours}, or train on this store."
+        )
+    return source
+
+
+def issue_step(source: Source, schema: Schema, at: object) -> int:
+    """The step at or before `at`, or else the last one with an observed target."""
+    clock = source.clock
+    if at is None:
+        return _latest_issue(source, schema)
+    live, attrs = str(at).lower() == "now", source.dataset.attrs
+    zone = attrs.get(ZONE_KEY) or attrs.get(DAY_ZONE_KEY)
+    at = pd.Timestamp.now(zone).isoformat() if live else at
+    time, typed = parse_time(at, "--at"), pd.Timestamp(str(at))
+    if typed.tzinfo and not zone:
+        raise UserError(f"--at: the store's times have no zone, so write {at} without an offset.")
+    if typed.tzinfo and not clock.zone:  # the store holds local dates
+        time = typed.tz_convert(zone).tz_localize(None).to_datetime64()
+    if (step := int(clock.steps(time))) < source.start:
+        raise UserError(f"--at: {at} is before the store starts, at {label(clock, source.start)}.")
+    if live and schema.target_history:  # the present step is seldom measured yet
+        last = last_observed(source, schema.targets, step + 1)
+        return last if last is not None and step - last <= schema.fill_steps else step
+    return step
+
+
+def _latest_issue(source: Source, schema: Schema) -> int:
+    step = last_observed(source, schema.targets, source.stop)
+    if step is None and not schema.target_history:
+        step = last_observed(source, schema.past, source.stop)
+        if step is None:
+            step = _last_covered(source, schema)
+    if step is None:
+        raise UserError(f"The store has no value of {listing(schema.targets)} to forecast from.")
+    return step
+
+
+def last_observed(source: Source, names: list[str], stop: int) -> int | None:
+    """The last step before `stop` with a value of any of the variables, searching backwards."""
+    rows, length = int(np.searchsorted(source.steps, stop)), 64
+    while rows and names:
+        first = max(rows - length, 0)
+        start = max(int(source.steps[first]), int(source.steps[rows - 1]) + 1 - length)
+        values = [source.read(name, start, int(source.steps[rows - 1]) + 1) for name in names]
+        if (seen := np.flatnonzero(~np.isnan(values).all(axis=(0, 1)))).size:
+            return start + int(seen[-1])
+        rows = int(np.searchsorted(source.steps, start))
+        length = max(64, min(4 * length, SEARCH_VALUES // len(source.stations)))
+    return None
+
+
+def _last_covered(source: Source, schema: Schema) -> int | None:
+    """The last issue time whose whole horizon has the `future` variables that lie on time."""
+    names = [name for name in schema.future if not source.is_run(name)]
+    ends = [last_observed(source, [name], source.stop) for name in names]
+    if None in ends:
+        return None
+    return min((end - schema.horizon for end in ends if end is not None), default=source.stop - 1)
+
+
+def inputs_of(model: Model) -> list[str]:
+    """The variables that a model's forecast depends on."""
+    schema = model.schema
+    if model.settings.name.lower() in ("persistence", "climatology"):
+        return [name for name in schema.targets if name in schema.inputs]
+    return schema.inputs
+
+
+def require_inputs(now: Snapshot, whole: Source, inputs: list[str]) -> None:
+    """Refuse stale measurements and missing `future` inputs, naming all of them."""
+    schema, clock, issued = now.schema, now.clock, label(now.clock, now.issue)
+    stale: dict[str, list[str]] = {}
+    for name in inputs:
+        if name not in schema.future and _is_stale(now, name):
+            last = last_observed(whole, [name], now.issue + 1)
+            when = "up to then" if last is None else f"after {label(clock, last)}"
+            stale.setdefault(when, []).append(name)
+    if stale:
+        found = "; ".join(
+            f"{', '.join(names)} {'have' if names[1:] else 'has'} no value at any station {when}"
+            for when, names in stale.items()
+        )
+        raise UserError(
+            f"The data are stale for a forecast issued at {issued}: {found}. "
+            "Add newer data with `wlstme ingest --append`, or choose another --at."
+        )
+    gaps: dict[str, list[str]] = {}
+    for name in inputs:
+        if name in schema.future and (steps := _missing_ahead(now, name)).size:
+            gaps.setdefault(_spans(clock, steps), []).append(name)
+    if gaps:
+        found = "; ".join(f"{', '.join(names)} at {spans}" for spans, names in gaps.items())
+        raise UserError(
+            f"A forecast issued at {issued} needs future inputs that no station has: {found}. "
+            + _way_to_cover(now, whole, [name for names in gaps.values() for name in names])
+        )
+
+
+def require_units(now: Snapshot, inputs: list[str]) -> None:
+    """Refuse other units that no label gives away, by a sample of the recent values."""
+    stations = now.stored[:: -(-len(now.stored) // SAMPLE_STATIONS)]
+    first = now.issue + 1 - min(SAMPLE_STEPS, now.schema.memory)
+    for name in inputs:
+        values = now.read(name, first, now.issue + 1, stations)
+        plausibility.require_like_training(name, now.schema.scales[name], values)
+
+
+def _is_stale(now: Snapshot, name: str) -> bool:
+    """Whether all stations have been silent for longer than training fills a gap.
+
+    A variable that is sampled rarely, such as weekly in a daily store, may miss one sample.
+    """
+    allowed, stop = now.schema.fill_steps, now.issue + 1
+    for start in (now.issue - allowed, now.start):
+        seen = start + np.flatnonzero(~np.isnan(now.read(name, start, stop)).all(axis=0))
+        usual = 2 * np.median(np.diff(seen)) if len(seen) > 1 else 0
+        if seen.size and now.issue - seen[-1] <= max(allowed, usual):
+            return False
+    return True
+
+
+def _missing_ahead(now: Snapshot, name: str) -> np.ndarray:
+    """The forecast times that no station covers, but for short gaps between two stored rows."""
+    schema = now.schema
+    ahead = now.read_ahead(name, now.issue, now.issue + 1, schema.horizon)[:, 0]
+    missing = schema.leads[np.isnan(ahead[:, schema.leads]).all(axis=0)]
+    gaps = [
+        gap
+        for gap in _runs(missing)
+        if name in schema.runs or gap[-1] == schema.horizon or len(gap) > schema.fill_steps
+    ]
+    return now.issue + np.concatenate([np.zeros(0, int), *gaps])
+
+
+def _way_to_cover(now: Snapshot, whole: Source, names: list[str]) -> str:
+    if any(now.is_run(name) for name in names):
+        delay = f"{now.delay / 3600:g} h"
+        return (
+            f"Add a weather run that covers them; a run counts from {delay} after its issue time."
+        )
+    last = _last_covered(whole, now.schema)
+    earlier = last is not None and whole.start <= last < now.issue
+    hint = f", or issue earlier with --at {label(now.clock, last or 0)}" if earlier else ""
+    return f"Add the weather forecast with `wlstme ingest --append`{hint}."
+
+
+def _runs(steps: np.ndarray) -> list[np.ndarray]:
+    return np.split(steps, np.flatnonzero(np.diff(steps) > 1) + 1) if steps.size else []
+
+
+def _spans(clock: Clock, steps: np.ndarray) -> str:
+    ends = [dict.fromkeys([run[0], run[-1]]) for run in _runs(steps)]
+    return " and ".join(" to ".join(label(clock, step) for step in pair) for pair in ends)

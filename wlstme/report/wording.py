@@ -1,0 +1,78 @@
+"""Names, units and times as a reader expects to see them."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from datamodules.clock import DAY, Clock
+from datamodules.errors import UserError, suggestion
+from wlstme.evaluation.summary import figure
+
+_SPELLINGS = {"degC": "°C", "degF": "°F", "degree_Celsius": "°C", "percent": "%", "1": ""}
+_POWERS = {"1": "", "2": "²", "3": "³"}
+
+
+def unit_text(units: object) -> str:
+    """CF units such as `ug m-3` as `µg/m³`."""
+    text = re.sub(
+        r" ([A-Za-z]+)(?:\*\*|\^)?-([123])\b", lambda m: f"/{m[1]}{_POWERS[m[2]]}", f"{units}"
+    )
+    text = re.sub(r"\bm(?:\*\*|\^)?([23])\b", lambda m: f"m{_POWERS[m[1]]}", text)
+    return _SPELLINGS.get(text, re.sub(r"^ug\b", "µg", text))
+
+
+def with_units(name: str, units: str) -> str:
+    """An axis title."""
+    return f"{name} ({units})" if units else name
+
+
+def lead_text(lead: int, clock: Clock) -> str:
+    """A lead as a duration, such as `6 h`."""
+    size, unit = str(clock).split()
+    amount = lead * int(size)
+    return f"{amount} {'months' if clock.months and amount != 1 else unit}"
+
+
+def time_texts(times: np.ndarray, clock: Clock) -> list[str]:
+    """Times, no finer than the time step needs."""
+    unit = "M" if clock.months else "D" if clock.duration >= DAY else "m"
+    return [str(time).replace("T", " ") for time in np.asarray(times, f"datetime64[{unit}]")]
+
+
+def time_title(clock: Clock) -> str:
+    """The title of an axis of wall-clock times."""
+    return with_units("Time", clock.zone or "") if clock.duration < DAY else "Date"
+
+
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, such as `1 station` or `10,000 stations`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float | None) -> str:
+    """A share as a percentage, or a dash if it is undefined."""
+    return figure(share, ".1%")
+
+
+def file_name(location: str) -> str:
+    """The last part of a path or URL. A page gets mailed; folders, hosts and keys stay out of it."""
+    return (
+        location.partition("?")[0]
+        .replace("\\", "/")
+        .rstrip("/")
+        .rpartition("/")[2]
+        .rpartition("@")[2]
+    )
+
+
+def range_text(levels: Sequence[float] | np.ndarray) -> str:
+    """What lies between the outermost quantiles, such as `90% range`."""
+    return f"{100 * (levels[-1] - levels[0]):.4g}% range"
+
+
+def position_of(station: str, stations: list[str]) -> int:
+    """The position of a station that the user named."""
+    if str(station) not in stations:
+        raise UserError(f"There is no station '{station}'. {suggestion(str(station), stations)}")
+    return stations.index(str(station))
