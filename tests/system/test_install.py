@@ -1,0 +1,89 @@
+"""Fresh installs follow the README outside the checkout.
+
+$WLSTME_TEST_PYTHON and $WLSTME_TEST_TORCH choose another Python and torch: `make test-oldest`.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from datamodules.simulate.plume import plume
+
+pytestmark = pytest.mark.slow
+TOP = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    assert "Traceback" not in done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as a repository of its own, so that a build sees only tracked files."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=TOP).split("\0"):
+        if (TOP / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(TOP / name, folder / name)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
+        run("git", *arguments, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """An empty environment but for torch. The first install brings the other dependencies."""
+    folder = tmp_path_factory.mktemp("environment")
+    run(os.environ.get("WLSTME_TEST_PYTHON", sys.executable), "-m", "venv", folder)
+    tested = ["--constraint", TOP / "constraints.txt", "torch"]
+    torch = os.environ.get("WLSTME_TEST_TORCH")
+    run(folder / "bin/pip", "install", "--no-compile", *([f"torch=={torch}"] if torch else tested))
+    yield folder
+    shutil.rmtree(folder)
+
+
+def write_users_files(folder):
+    network = plume(stations=5, steps=24 * 30).compute()
+    table = (
+        network[["PM2.5", "TEMP"]].drop_vars(["lat", "lon"]).to_dataframe().round(1).reset_index()
+    )
+    (folder / "readings").mkdir()
+    for station, rows in table.groupby("station"):
+        rows.to_csv(folder / f"readings/{station}.csv", index=False)
+    network[["lat", "lon"]].to_dataframe().to_csv(folder / "stations.csv")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_runs_the_demo_and_the_readme(source, repository, environment, tmp_path):
+    pip, package = environment / "bin/pip", f"git+{repository.as_uri()}"
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", repository)
+        (package,) = (tmp_path / "dist").glob("*.whl")
+    run(pip, "uninstall", "--yes", "wlstme")
+    pins = [] if "WLSTME_TEST_TORCH" in os.environ else ["--constraint", TOP / "constraints.txt"]
+    run(pip, "install", "--no-compile", *pins, package)
+
+    variables = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "WANDB_MODE")}
+    variables["PATH"] = f"{environment / 'bin'}{os.pathsep}{variables['PATH']}"
+    here = {"cwd": tmp_path, "env": variables}
+    assert str(environment) in run("python", "-c", "import wlstme; print(wlstme.__file__)", **here)
+    run("wlstme", "demo", **here)
+    demo = json.loads((tmp_path / "wlstme-demo/run/test/metrics.json").read_text())
+    assert demo["PM2.5"]["skill"] > 0.2 and (tmp_path / "wlstme-demo/run/report.html").is_file()
+
+    write_users_files(tmp_path)
+    section = (TOP / "README.md").read_text(encoding="utf-8").split("## Your own data")[1]
+    run("bash", "-ec", re.search(r"```sh\n(.*?)```", section, re.S)[1], **here)
+    forecast = pd.read_csv(tmp_path / "forecast.csv")
+    assert len(forecast) == 5 * 24 and forecast["forecast"].between(0, 300).all()
