@@ -1,0 +1,84 @@
+"""Training throughput beside tsl's models, in one run: `make benchmark-throughput`.
+
+One thread, 184 stations, 8 neighbours, width 64, 24 leads. Ours is `wlstme.train` with default
+settings otherwise, so it includes Lightning, data loading, quantiles, validation and checkpoints.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+import wlstme
+from benchmarks.rivals import run_peer
+from wlstme.runs import Run
+
+STATIONS, STEPS, CHECKS = 184, 1_200, 4
+WEATHER = ["TEMP", "RAIN", "wind_u", "wind_v"]
+
+
+def ours(store, out, role, steps):
+    """Forecasts per CPU-second from the first validation to the last, and the precision."""
+    config = {
+        "data": {"store": store, "targets": ["PM2.5"], role: WEATHER, "horizon": 24},
+        "model": {"neighbours": 8, "hidden": 64, "members": 1, "steps": steps, "checks": CHECKS},
+    }
+    marks = []
+    overrides = {"data.split": {"validation": 0.98, "test": 0.99}, "trainer.accelerator": "cpu"}
+    wlstme.train(
+        config,
+        out,
+        overrides,
+        test=False,
+        on_validation=lambda step, _: marks.append((step, time.process_time())),
+    )
+    run = Run(out)
+    experiment, groups = (
+        run.experiment(),
+        run.open_data().graph.patches(run.experiment().model.patch),
+    )
+    batch = experiment.model.streams * experiment.model.length * STATIONS / len(groups)
+    (first, started), (last, ended) = marks[0], marks[-1]
+    return (last - first) * batch / (ended - started), experiment.trainer["precision"]
+
+
+def ceiling(bfloat16):
+    """Station-steps per CPU-second of a bare two-layer LSTM, forward and backward."""
+    lstm, steps = torch.nn.LSTM(64, 64, 2), torch.randn(4, 512, 64, requires_grad=True)
+    for rounds in (10, 200):
+        start = time.process_time()
+        for _ in range(rounds):
+            with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+                lstm(steps)[0].sum().backward()
+    return rounds * 4 * 512 / (time.process_time() - start)
+
+
+def main():
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        store = wlstme.simulate("plume", folder / "plume.zarr", stations=STATIONS, steps=8_760)
+        speed, precision = ours(store, folder / "past", "past", STEPS)
+        peers = run_peer("throughput", folder / "past")
+        known, _ = ours(store, folder / "known", "future", STEPS // 2)
+    bare = ceiling(precision.startswith("bf16"))
+    rows = {
+        f"tsl {name}, {'bfloat16' if bf16 else 'float32'}": v for name, (v, bf16) in peers.items()
+    }
+    rows |= {
+        f"wlstme, {precision}": speed,
+        "wlstme with future weather": known,
+        "a bare LSTM": bare,
+    }
+    print(f"{'':32}forecasts per CPU-second")
+    for name, value in rows.items():
+        print(f"{name:32}{value:>10,.0f}")
+    fastest = max(peers, key=peers.get)
+    print(
+        f"{speed / peers[fastest][0]:.2f} times the throughput of the fastest peer, tsl {fastest}"
+    )
+
+
+if __name__ == "__main__":
+    main()
