@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 .PHONY: install demo lint test test-full test-oldest stores reference \
-	benchmark-throughput benchmark-race benchmark-accuracy
+	benchmark-throughput benchmark-gpu benchmark-race benchmark-accuracy
 
 install: .venv/installed
 
@@ -60,6 +60,9 @@ BENCHMARK := @OMP_NUM_THREADS=1 WANDB_MODE=disabled $(BIN)/python -m
 
 benchmark-throughput: install .venv-peers/ready
 	$(BENCHMARK) benchmarks.throughput
+
+benchmark-gpu: install .venv-peers/ready
+	$(BENCHMARK) benchmarks.gpu
 
 benchmark-race: stores .venv-peers/ready
 	$(BENCHMARK) benchmarks.race

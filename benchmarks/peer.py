@@ -1,4 +1,4 @@
-"""Trains tsl's models on arrays that `throughput.py` or `race.py` saved. Runs in `.venv-peers`.
+"""Trains tsl's models on the arrays that `rivals.py` saved. Runs in `.venv-peers`.
 
 The peers get every advantage that is not ours alone: a bare loop with no Lightning or data loader,
 the same allocator settings, and the faster of float32 and bfloat16.
@@ -9,16 +9,42 @@ import runpy
 import sys
 import time
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import torch
-from tsl.nn import models
+import torch_geometric.nn  # noqa: F401  (before the stand-ins, which it would take for real)
+from torch import Tensor
 
 WINDOW = HORIZON = 24
 WIDTH = 64
+GPU_BATCHES = (8, 44, 176)
+"""On 184 stations, about 1,500, 8,000 and 32,000 forecasts."""
+
+
+def absent(
+    values: Tensor, index: Tensor, dim: int = 0, dim_size: int | None = None, reduce: str = ""
+) -> Tensor:
+    """Typed, since tsl hands its callers to TorchScript."""
+    raise NotImplementedError("This model needs the real torch-scatter or torch-sparse.")
+
+
+def stand_in(module, *functions):
+    """tsl imports compiled packages that take half an hour to build. These models call none of
+    their functions: a call would end the benchmark."""
+    sys.modules[module] = ModuleType(module)
+    names = dict.fromkeys(functions, absent) | {"SparseTensor": type("SparseTensor", (), {})}
+    vars(sys.modules[module]).update(names)
+
+
+stand_in("torch_scatter", "gather_csr", "scatter", "segment_csr")
+stand_in("torch_scatter.utils", "broadcast")
+stand_in("torch_sparse", "cat", "fill_diag", "matmul", "remove_diag", "set_diag")
 
 
 def build(name, inputs, stations):
+    from tsl.nn import models
+
     shared = {"input_size": inputs, "output_size": 1, "horizon": HORIZON, "exog_size": 0}
     if name == "GRU-GCN":
         return models.GRUGCNModel(hidden_size=WIDTH, enc_layers=1, gcn_layers=1, **shared)
@@ -28,48 +54,54 @@ def build(name, inputs, stations):
 
 
 class Peer:
-    def __init__(self, name, arrays, batch, bfloat16=False):
+    def __init__(self, name, arrays, batch, bfloat16=False, device="cpu"):
         torch.manual_seed(0)
-        self.data = {key: torch.from_numpy(value) for key, value in arrays.items()}
-        self.batch, self.bfloat16 = batch, bfloat16
+        self.data = {key: torch.as_tensor(value, device=device) for key, value in arrays.items()}
+        self.batch, self.bfloat16, self.device = batch, bfloat16, device
+        self.offsets = torch.arange(1 - WINDOW, HORIZON + 1, device=device).split([WINDOW, HORIZON])
         _, self.stations, inputs = self.data["inputs"].shape
-        self.model = build(name, inputs, self.stations)
+        self.model = build(name, inputs, self.stations).to(device)
         self.optimiser = torch.optim.Adam(self.model.parameters(), 3e-3, fused=True)
 
     def errors(self, times):
-        """Absolute errors of the observed targets, for forecasts issued at these rows."""
-        data = self.data
-        window = data["inputs"][times[:, None] + torch.arange(1 - WINDOW, 1)]
-        target = data["target"][times[:, None] + torch.arange(1, HORIZON + 1)]
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16):
+        """The summed absolute error and the count of observed targets, at these issue times."""
+        data, (back, ahead) = self.data, self.offsets
+        window, target = (
+            data["inputs"][times[:, None] + back],
+            data["target"][times[:, None] + ahead],
+        )
+        with torch.autocast(self.device, torch.bfloat16, enabled=self.bfloat16):
             forecast = self.model(window, data["edge_index"], data["edge_weight"])[..., 0]
         seen = ~target.isnan()
-        return (forecast.float()[seen] - target[seen]).abs()
+        return ((forecast.float() - target.nan_to_num()).abs() * seen).sum(), seen.sum()
 
     def train(self, seconds):
-        """Train for this many CPU-seconds, and return the forecasts per CPU-second."""
+        """Train for this long, and return the forecasts a second. On a CPU, seconds are CPU time."""
         self.model.train()
-        start, steps, rows = time.process_time(), 0, self.data["training"]
-        while time.process_time() - start < seconds:
+        clock = time.process_time if self.device == "cpu" else time.perf_counter
+        start, steps, rows = clock(), 0, self.data["training"]
+        while clock() - start < seconds:
             self.optimiser.zero_grad()
-            self.errors(rows[torch.randint(len(rows), (self.batch,))]).mean().backward()
+            drawn = torch.randint(len(rows), (self.batch,), device=self.device)
+            torch.div(*self.errors(rows[drawn])).backward()
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), 5)
             self.optimiser.step()
             steps += 1
-        return steps * self.batch * self.stations / (time.process_time() - start)
+        torch.get_device_module(self.device).synchronize()
+        return steps * self.batch * self.stations / (clock() - start)
 
     @torch.no_grad()
     def validate(self):
         self.model.eval()
-        errors = torch.cat([self.errors(rows) for rows in self.data["validation"].split(32)])
-        return float(errors.mean() * self.data["std"])
+        sums, counts = zip(*map(self.errors, self.data["validation"].split(32)), strict=True)
+        return float(sum(sums) / sum(counts) * self.data["std"])
 
 
-def fastest(name, arrays, batch, seconds):
+def fastest(name, arrays, batch, seconds, device="cpu"):
     """The better precision's speed, and whether that is bfloat16."""
     speeds = []
     for bfloat16 in (False, True):
-        peer = Peer(name, arrays, batch, bfloat16)
+        peer = Peer(name, arrays, batch, bfloat16, device)
         peer.train(0.3)
         speeds.append((peer.train(seconds), bfloat16))
     return max(speeds)
@@ -78,6 +110,14 @@ def fastest(name, arrays, batch, seconds):
 def throughput(arrays):
     rounds = {"GRU-GCN": 6, "DCRNN": 2, "GraphWaveNet": 2}
     return {name: fastest(name, arrays, 8, seconds) for name, seconds in rounds.items()}
+
+
+def gpu(arrays):
+    torch.set_float32_matmul_precision("high")
+    return {
+        name: [fastest(name, arrays, batch, 0.6, "cuda")[0] for batch in GPU_BATCHES]
+        for name in ("GRU-GCN", "DCRNN", "GraphWaveNet")
+    }
 
 
 def race(arrays, seconds=300, checks=6):
@@ -92,5 +132,5 @@ def race(arrays, seconds=300, checks=6):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     runpy.run_path(str(Path(__file__).parents[1] / "wlstme/allocator.py"))["keep_freed_memory"]()
-    task = {"throughput": throughput, "race": race}[sys.argv[1]]
+    task = {"throughput": throughput, "race": race, "gpu": gpu}[sys.argv[1]]
     print(json.dumps(task(dict(np.load(sys.argv[2])))))

@@ -1,6 +1,7 @@
 """Runs `peer.py` on the very features and edges that one of our runs used."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from datamodules.series import fill_forward
 from datamodules.splits import periods_of
 from wlstme.runs import Run
 
-PEER_PYTHON = Path(".venv-peers/bin/python")
+PEER_PYTHON = Path(os.environ.get("WLSTME_PEER_PYTHON", ".venv-peers/bin/python"))
 
 
 def run_peer(task, folder):

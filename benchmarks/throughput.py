@@ -18,20 +18,27 @@ STATIONS, STEPS, CHECKS = 184, 1_200, 4
 WEATHER = ["TEMP", "RAIN", "wind_u", "wind_v"]
 
 
-def ours(store, out, role, steps):
-    """Forecasts per CPU-second from the first validation to the last, and the precision."""
+def plume(folder):
+    return wlstme.simulate("plume", folder / "plume.zarr", stations=STATIONS, steps=8_760)
+
+
+def ours(store, out, role, steps, overrides=(), clock=time.process_time):
+    """Forecasts a second from the first validation to the last, and the precision."""
     config = {
         "data": {"store": store, "targets": ["PM2.5"], role: WEATHER, "horizon": 24},
         "model": {"neighbours": 8, "hidden": 64, "members": 1, "steps": steps, "checks": CHECKS},
     }
     marks = []
-    overrides = {"data.split": {"validation": 0.98, "test": 0.99}, "trainer.accelerator": "cpu"}
+    usual = {
+        "data": {"split": {"validation": 0.98, "test": 0.99}},
+        "trainer": {"accelerator": "cpu"},
+    }
     wlstme.train(
-        config,
+        [config, usual],
         out,
         overrides,
         test=False,
-        on_validation=lambda step, _: marks.append((step, time.process_time())),
+        on_validation=lambda step, _: marks.append((step, clock())),
     )
     run = Run(out)
     experiment, groups = (
@@ -58,7 +65,7 @@ def main():
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        store = wlstme.simulate("plume", folder / "plume.zarr", stations=STATIONS, steps=8_760)
+        store = plume(folder)
         speed, precision = ours(store, folder / "past", "past", STEPS)
         peers = run_peer("throughput", folder / "past")
         known, _ = ours(store, folder / "known", "future", STEPS // 2)

@@ -1,5 +1,6 @@
 """The streams as a Lightning data module. Only this module of the package imports torch."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -8,6 +9,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 
 from datamodules.streams import Arrays, Streams
+from datamodules.tickets import TicketStreams
 
 T = TypeVar("T")
 Batch = dict[str, torch.Tensor]
@@ -16,8 +18,8 @@ Batch = dict[str, torch.Tensor]
 class StreamLoader:
     """An epoch of batches, from whatever step training has reached.
 
-    With `read_ahead`, a thread reads each stream's next life. For a GPU, another one assembles
-    the next batch in pinned memory, so that copying it never blocks.
+    A GPU's batches are pinned, so that copying them never blocks. With `read_ahead`, a thread
+    reads each stream's next life, and for a GPU another one assembles the next batch.
     """
 
     def __init__(
@@ -31,8 +33,8 @@ class StreamLoader:
     ) -> None:
         self.streams, self.mine, self.epoch, self.step = streams, mine, epoch, step
         self.reader = ThreadPoolExecutor(1) if read_ahead else None
-        self.pinner = None
-        if device.type == "cuda":
+        self.pinned, self.pinner = device.type == "cuda", None
+        if self.pinned and read_ahead:
             self.pinner = ThreadPoolExecutor(
                 1, initializer=torch.cuda.set_device, initargs=(device,)
             )
@@ -59,7 +61,7 @@ class StreamLoader:
 
     def _tensors(self, arrays: Arrays) -> Batch:
         batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        return {name: part.pin_memory() for name, part in batch.items()} if self.pinner else batch
+        return {name: part.pin_memory() for name, part in batch.items()} if self.pinned else batch
 
 
 def one_ahead(items: Iterator[T], thread: ThreadPoolExecutor) -> Iterator[T]:
@@ -68,6 +70,15 @@ def one_ahead(items: Iterator[T], thread: ThreadPoolExecutor) -> Iterator[T]:
     while True:
         item, coming = coming.result(), thread.submit(items.__next__)
         yield item
+
+
+def joined(blocks: Iterator[Arrays], device: torch.device) -> Batch:
+    """The blocks' arrays on a device, joined by name along their first axis."""
+    parts = defaultdict(list)
+    for block in blocks:
+        for name, array in block.items():
+            parts[name].append(torch.tensor(array, device=device))
+    return {name: torch.cat(parts.pop(name)) for name in list(parts)}
 
 
 class StationDataModule(LightningDataModule):
@@ -80,18 +91,28 @@ class StationDataModule(LightningDataModule):
         super().__init__()
         self.streams, self.epoch, self.streamed = streams, epoch, streamed
         self._loader: StreamLoader | None = None
+        self._held: Batch = {}
 
     def train_dataloader(self) -> StreamLoader:
         trainer = self.trainer
         assert trainer is not None
         mine = self.streams.plan.share(trainer.global_rank, trainer.world_size)
         device = trainer.strategy.root_device
-        read_ahead = self.streamed or device.type == "cuda"
+        if isinstance(self.streams, TicketStreams):
+            self._held = joined(self.streams.blocks(), device)
+        read_ahead = not self._held and (self.streamed or device.type == "cuda")
         self._loader = StreamLoader(
             self.streams, mine, self.epoch, lambda: trainer.global_step, read_ahead, device
         )
         return self._loader
 
+    def redeem(self, batch: Batch) -> Batch:
+        """The windows and targets of one of the loader's batches, once it is on the device."""
+        if isinstance(self.streams, TicketStreams):
+            return self.streams.redeem(batch, self._held)
+        return batch
+
     def teardown(self, stage: str) -> None:
+        self._held = {}
         if self._loader:
             self._loader.close()

@@ -10,6 +10,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cache
 from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from datamodules.graph import Tile
 from datamodules.station_data import StationData
 
 Arrays = dict[str, np.ndarray]
+Chunk = dict[str, Any]
+"""One stream's part of a batch."""
 PIECE_STEPS = 48
 """A life in memory is built this many time steps at a time."""
 _GOLDEN = (5**0.5 - 1) / 2
@@ -59,7 +62,7 @@ class Streams:
         self.patches = graph.patches(plan.patch)
         self.size = max(map(len, self.patches))
         halo = max(len(graph.halo(stations)) for stations in self.patches)
-        self._tile = cache(lambda number: graph.tile(self.patches[number], self.size, halo))
+        self.tile = cache(lambda number: graph.tile(self.patches[number], self.size, halo))
         self._offset = np.random.default_rng(plan.seed).random()
 
     def batches(
@@ -75,11 +78,11 @@ class Streams:
             batch = {name: np.array([chunk[name] for chunk in chunks]) for name in chunks[0]}
             yield batch | {"lead_index": self.data.layout.lead_index(plan.length)}
 
-    def _walk(self, stream: int, done: int, reader: Executor | None) -> Iterator[Arrays]:
+    def _walk(self, stream: int, done: int, reader: Executor | None) -> Iterator[Chunk]:
         """A stream's chunks after the first `done`. Streams jump at different steps."""
         number, done = divmod(done + stream * self.life // self.count, self.life)
         piece = self.life if reader else -(-PIECE_STEPS // self.plan.length)
-        chunks: Iterable[Arrays] = islice(self._live(stream, number, piece), done, None)
+        chunks: Iterable[Chunk] = islice(self._live(stream, number, piece), done, None)
         while True:
             number += 1
             life = self._live(stream, number, piece)
@@ -87,21 +90,22 @@ class Streams:
             yield from chunks
             chunks = ahead.result() if ahead else life
 
-    def _live(self, stream: int, number: int, piece: int) -> Iterator[Arrays]:
+    def _live(self, stream: int, number: int, piece: int) -> Iterator[Chunk]:
         """The chunks of one life. Starts follow the golden ratio, which covers the data evenly."""
         plan, total = self.plan, int(self.bounds[-1])
         place = (self._offset + (number * self.count + stream) * _GOLDEN) % 1
-        group, position = divmod(int(place * total * len(self.patches)), total)
+        patch, position = divmod(int(place * total * len(self.patches)), total)
         random = np.random.default_rng([plan.seed, stream, number])
-        tile, left = self._disguised(self._tile(group), random), self.life
+        tile, left = self._disguised(self.tile(patch), random), self.life
         while left:
             part = int(np.searchsorted(self.bounds, position, side="right")) - 1
             first, limit = self.ranges[part]
             count = min(left, piece, int(self.bounds[part + 1]) - position)
             start = first + (position - int(self.bounds[part])) * plan.length
-            for chunk in self._chunks(tile, start, count, limit, random):
-                carry = left < self.life and start > first
-                yield chunk | {"carry": np.array(carry)}
+            noise = random.random((count, plan.length, plan.noise), np.float32)
+            for at, chunk in enumerate(self._chunks(patch, tile, start, count, limit)):
+                chunk["noise"], chunk["carry"] = noise[at], left < self.life and start > first
+                yield chunk
                 start, left = start + plan.length, left - 1
             position = (position + count) % total
 
@@ -114,17 +118,17 @@ class Streams:
         }
         return Tile(tile.stations, tile.nodes, arrays | changed)
 
-    def _chunks(
-        self, tile: Tile, start: int, count: int, limit: int, random: np.random.Generator
-    ) -> list[Arrays]:
+    def counted(self, tile: Tile) -> np.ndarray:
+        """Which of a tile's own stations have targets to learn from."""
+        own = tile.nodes[: self.size]
+        return (own >= 0) & ~self.data.graph.hidden[own]
+
+    def _chunks(self, patch: int, tile: Tile, start: int, count: int, limit: int) -> list[Chunk]:
+        """`count` chunks in a row, which score no issue time from `limit` on."""
         length, layout = self.plan.length, self.data.layout
         stop = start + count * length
         window, targets = self.data.window_with_targets(tile, start, stop)
-        own = tile.nodes[: self.size]
-        scored = ((own >= 0) & ~self.data.graph.hidden[own])[:, None] & (
-            np.arange(start, stop) < limit
-        )
-        noise = random.random((stop - start, self.plan.noise), np.float32)
+        scored = self.counted(tile)[:, None] & (np.arange(start, stop) < limit)
         chunks = []
         for first in range(0, stop - start, length):
             times, rows = slice(first, first + length), layout.future_rows(first, length)
@@ -133,10 +137,9 @@ class Streams:
                 "calendar": window["calendar"][times],
                 "future": window["future"][:, rows],
                 "future_calendar": window["future_calendar"][rows],
-                "noise": noise[times],
                 "targets": targets[:, times],
                 "scored": scored[:, times],
-                "stations": own,
+                "stations": tile.nodes[: self.size],
             }
             chunks.append(tile.arrays | moving)
         return chunks

@@ -10,7 +10,12 @@ import wlstme
 from datamodules.lightning import one_ahead
 from tests.cluster.conftest import metrics, weights
 from wlstme.cluster import launch
+from wlstme.evaluation.results import Results
+from wlstme.nn.paper import PaperNetwork
+from wlstme.nn.wlstme import WlstmeNetwork
 from wlstme.runs import Run
+from wlstme.training import fitting
+from wlstme.training.module import StreamModule
 
 
 def needs_gpus(count):
@@ -26,6 +31,15 @@ def needs_gpus(count):
 
 
 ON_GPU = {"trainer.accelerator": "cuda"}
+MIXED = {"trainer.precision": None}
+STREAMED = {"data.memory": 1e-6}
+
+
+@pytest.fixture
+def exact():
+    """Overrides for deterministic kernels, which Lightning leaves switched on."""
+    yield ON_GPU | {"trainer.deterministic": True}
+    torch.use_deterministic_algorithms(False)
 
 
 def test_batches_are_made_in_order_and_in_another_thread():
@@ -43,7 +57,7 @@ def test_a_gpu_that_torch_cannot_use_is_passed_over(monkeypatch):
 
 @needs_gpus(1)
 def test_a_gpu_run_is_mixed_and_scores_the_same_on_a_cpu(config, tmp_path):
-    run = wlstme.train(config, tmp_path, ON_GPU | {"trainer.precision": None})
+    run = wlstme.train(config, tmp_path, ON_GPU | MIXED)
     mixed = torch.cuda.is_bf16_supported(including_emulation=False)
     assert Run(run).experiment().trainer["precision"] == ("bf16-mixed" if mixed else "32-true")
     on_gpu = metrics(run)
@@ -52,9 +66,10 @@ def test_a_gpu_run_is_mixed_and_scores_the_same_on_a_cpu(config, tmp_path):
 
 
 @needs_gpus(1)
-def test_a_step_takes_a_pinned_batch_and_never_waits_for_the_gpu(config, tmp_path, monkeypatch):
-    from wlstme.training.module import StreamModule
-
+@pytest.mark.parametrize("where", [{}, STREAMED], ids=["resident", "streamed"])
+def test_a_step_takes_a_pinned_batch_and_never_waits_for_the_gpu(
+    config, tmp_path, monkeypatch, where
+):
     pinned = []
 
     def before_copy(module, batch, _):
@@ -64,7 +79,7 @@ def test_a_step_takes_a_pinned_batch_and_never_waits_for_the_gpu(config, tmp_pat
 
     monkeypatch.setattr(StreamModule, "on_before_batch_transfer", before_copy)
     try:
-        wlstme.train(config, tmp_path, ON_GPU | {"trainer.precision": None}, test=False)
+        wlstme.train(config, tmp_path / "run", ON_GPU | MIXED | where, test=False)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert pinned and all(pinned)
@@ -76,6 +91,59 @@ def test_a_run_moves_from_a_cpu_to_a_gpu(config, unbroken, tmp_path, monkeypatch
     wlstme.train(config, tmp_path, {"trainer.max_steps": 10}, test=False)
     wlstme.train(config, tmp_path, ON_GPU, test=False)
     np.testing.assert_allclose(weights(tmp_path), weights(unbroken), atol=1e-3)
+
+
+@needs_gpus(1)
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"model.members": 2},
+        MIXED,
+        {"data.horizon": 1, "model.quantiles": [], "model.loss": "nse"},
+        {"model.name": "wlstme-paper"},
+        {"model.name": "lstme"},
+    ],
+    ids=str,
+)
+def test_a_replayed_step_is_the_plain_step(config, exact, tmp_path, monkeypatch, overrides):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    replayed = wlstme.train(config, tmp_path / "replayed", exact | overrides, test=False)
+    for network in (WlstmeNetwork, PaperNetwork):
+        monkeypatch.setattr(network, "replayable", False)
+    plain = wlstme.train(config, tmp_path / "plain", exact | overrides, test=False)
+    assert len(replays) == config["model"]["steps"]
+    difference = np.abs(weights(replayed) - weights(plain))
+    assert difference.mean() < (2e-3 if overrides == MIXED else 1e-5)
+
+
+@needs_gpus(1)
+def test_a_gpu_resumes_exactly_wherever_the_data_lie(config, exact, tmp_path, monkeypatch):
+    whole = wlstme.train(config, tmp_path / "whole", exact | MIXED, test=False)
+    legs = [{"trainer.max_steps": 7}, STREAMED | {"trainer.max_steps": 13}]
+    for leg in legs:
+        wlstme.train(config, tmp_path / "broken", exact | MIXED | leg, test=False)
+    monkeypatch.setattr(fitting, "HELD_SHARE", 0)
+    broken = wlstme.train(config, tmp_path / "broken", exact | MIXED, test=False)
+    np.testing.assert_array_equal(weights(broken), weights(whole))
+
+
+@needs_gpus(1)
+def test_a_network_of_ones_own_trains_on_a_gpu(config, tmp_path):
+    model = {"name": "examples.gru.Gru", "steps": 60, "checks": 2}
+    run = wlstme.train(config | {"model": model}, tmp_path, ON_GPU | MIXED)
+    assert metrics(run)["skill"] > 0
+
+
+@needs_gpus(1)
+def test_the_bundle_of_a_gpu_run_gives_its_predictions(config, tmp_path):
+    run = Run(wlstme.train(config, tmp_path / "run", ON_GPU | MIXED))
+    stored = Results(run.test).predictions()["PM2.5"].isel(time=30)
+    bundle = wlstme.export(run.folder, tmp_path / "bundle")
+    issued = wlstme.forecast(bundle, config["data"]["store"], at=str(stored["time"].values))
+    found = issued["PM2.5"].sel(station=stored["station"]).transpose(*stored.dims)
+    np.testing.assert_allclose(found, stored, atol=1e-3 * run.schema().scales["PM2.5"].std)
 
 
 @needs_gpus(2)

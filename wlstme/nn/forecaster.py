@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -95,6 +95,17 @@ class Forecaster(nn.Module):
         """Where the weights are."""
         return self.units.mean.device
 
+    def statistics(self) -> list[str]:
+        """The names of the buffers that training changes, as a user's own layers may have."""
+        kept = self.state_dict()
+        return [name for name, _ in self.named_buffers() if name in kept]
+
+    def alone(self, number: int) -> "Forecaster":
+        """A forecaster of one member, whose weights it shares."""
+        one = Forecaster([cast(Network, self.members[number])], self.sizes, self.units, (), False)
+        one.spreads = self.spreads[number : number + 1]
+        return one
+
     def forward(self, batch: Mapping[str, Tensor]) -> Tensor:
         """One pass from zero state: (batch, issue, point and quantiles, target, lead), in units."""
         scaled, _ = self.advance(batch)
@@ -109,10 +120,10 @@ class Forecaster(nn.Module):
         self,
         batch: Mapping[str, Tensor],
         state: Tensor | None = None,
-        spread_at: slice = slice(None),
+        spread_at: Tensor | None = None,
     ) -> tuple[Scaled, Tensor]:
-        """Each member's scaled forecasts, with quantiles at the issue times `spread_at`, and the
-        state after the window."""
+        """Each member's scaled forecasts, with quantiles at the issue times `spread_at` or at all,
+        and the state after the window."""
         with torch.autocast(self.device.type, enabled=False):
             inputs, level = prepare(batch, self.sizes.layout)
         if state is None:
@@ -128,9 +139,13 @@ class Forecaster(nn.Module):
         ]
         point = torch.stack([result.forecast.float() for result in results])
         spreads = [
-            spread(result.summary[:, spread_at], result.forecast.detach()[:, spread_at].float())
+            spread(_at(result.summary, spread_at), _at(result.forecast.detach(), spread_at).float())
             for spread, result in zip(self.spreads, results, strict=False)
         ]
-        quantiles = torch.stack(spreads) if spreads else point[:, :, spread_at, None][:, :, :, :0]
+        quantiles = torch.stack(spreads) if spreads else point[:, :, :, None][:, :, :, :0]
         after = torch.cat([result.state.detach() for result in results], dim=1).float()
         return Scaled(point, quantiles, level[..., None]), after
+
+
+def _at(values: Tensor, issues: Tensor | None) -> Tensor:
+    return values if issues is None else values.index_select(1, issues)

@@ -45,7 +45,7 @@ class Objective(nn.Module):
         targets: Tensor,
         weights: Tensor,
         stations: Tensor,
-        spread_at: slice,
+        spread_at: Tensor,
     ) -> Tensor:
         """The summed loss, as a mean over members. `weights` is 1 where a target counts, else 0.
 
@@ -53,9 +53,12 @@ class Objective(nn.Module):
         """
         total = self.errors(units(scaled.point, scaled.level), targets, weights, stations)
         if len(self.levels):
-            at = (slice(None), spread_at, None)
-            under = units.scaled(targets[at], scaled.level[at]) - scaled.quantiles
-            slopes = (under.detach().sign() * 0.5 + (self.levels - 0.5)) * weights[at]
+            observed, level, counted = (
+                values.index_select(1, spread_at)[:, :, None]
+                for values in (targets, scaled.level, weights)
+            )
+            under = units.scaled(observed, level) - scaled.quantiles
+            slopes = (under.detach().sign() * 0.5 + (self.levels - 0.5)) * counted
             share = QUANTILE_WEIGHT / len(self.levels) * targets.shape[1] / under.shape[2]
             total = total + (under * slopes).sum() * share
         return total / len(scaled.point)

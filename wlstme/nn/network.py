@@ -89,6 +89,9 @@ class Network(nn.Module):
     """The width of `Outputs.summary`."""
     noise_size: int = 0
     """Uniform random numbers wanted for each stream and time step."""
+    replayable: bool = False
+    """Whether a GPU may record one training step and replay it, which is several times as fast.
+    `forward` must then never branch on a value, copy to the host or update a buffer."""
 
     def forward(self, inputs: Inputs, state: Tensor) -> Outputs:
         """Advance the state over the window, and forecast at its issue times."""

@@ -16,6 +16,8 @@ class PaperNetwork(Network):
     """The station's measurements and its weighted neighbours feed the LSTM. An MLP joins its
     output with the weather and calendar of the times being forecast, and the latitude."""
 
+    replayable = True
+
     def __init__(self, sizes: Sizes, hidden: int, weighting: Literal["mlp", "distance"]) -> None:
         super().__init__()
         self.sizes, layout = sizes, sizes.layout

@@ -15,6 +15,8 @@ EMBEDDING = 8
 class WlstmeNetwork(Network):
     """One network for all stations, told apart by an embedding and their attributes."""
 
+    replayable = True
+
     def __init__(
         self,
         sizes: Sizes,

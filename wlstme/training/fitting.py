@@ -17,6 +17,7 @@ from datamodules.splits import Periods
 from datamodules.station_data import StationData
 from datamodules.streams import StreamPlan, Streams
 from datamodules.tables import ResidentTable
+from datamodules.tickets import TicketStreams
 from wlstme.allocator import keep_freed_memory
 from wlstme.cluster import launch, ranks
 from wlstme.cluster.pausing import Paused
@@ -34,6 +35,8 @@ from wlstme.training.validation import ValidationSample
 from wlstme.training.warm_start import start_warm
 
 MOST_LIFE = 1_200
+HELD_SHARE = 0.25
+"""The most of a GPU's free memory that the data may take. Joining them briefly needs twice that."""
 ENDLESS = 2**31 - 1
 """Lightning sees one epoch without end, so that only the step says where training stands."""
 
@@ -149,13 +152,14 @@ def _train(
     if device.type == "cpu":
         keep_freed_memory()
     periods = [job.periods.training, *[job.periods.validation] * bool(refit)]
-    streams = Streams(data, [span for part in periods for span in data.issue_ranges(part)], plan)
-    module = StreamModule(forecaster, settings, data.schema, plan, refit)
+    spans = [span for part in periods for span in data.issue_ranges(part)]
+    streams = Streams(data, spans, plan)
+    datamodule = _datamodule(streams, device)
+    module = StreamModule(forecaster, settings, datamodule, refit)
     if chosen.gradient_clip_val is not None:
         module.clip_norm = chosen.gradient_clip_val or math.inf
     sample = None if refit else _sample(settings, chosen, data, job.periods)
     supervisor = Supervisor(job, sample, schedule, plan.streams * plan.length * streams.size)
-    datamodule = StationDataModule(streams, ENDLESS, not isinstance(data.table, ResidentTable))
     of_planned = f" of the {schedule.planned} in model.steps" * (end < schedule.planned)
     hardware = f"on {ranks.count()} x {device.type}, in {chosen.precision}"
     say(
@@ -178,6 +182,16 @@ def _train(
             raise KeyboardInterrupt from None
         finally:
             datamodule.teardown("fit")
+
+
+def _datamodule(streams: Streams, device: torch.device) -> StationDataModule:
+    """Data in the host's memory go to the GPU too if they fit with ease. The batches are the same."""
+    resident = isinstance(streams.data.table, ResidentTable)
+    if resident and device.type == "cuda":
+        tickets = TicketStreams(streams.data, streams.ranges, streams.plan)
+        if tickets.held_bytes() < HELD_SHARE * torch.cuda.mem_get_info(device)[0]:
+            return StationDataModule(tickets, ENDLESS)
+    return StationDataModule(streams, ENDLESS, streamed=not resident)
 
 
 def _sample(

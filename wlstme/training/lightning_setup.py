@@ -63,7 +63,7 @@ class RepeatableDDP(DDPStrategy):
         trial({name: torch.tensor(array) for name, array in batch.items()}).sum().backward()
         unused = any(w.requires_grad and w.grad is None for w in trial.parameters())
         buffers = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
-        options: dict[str, Any] = {buffers: any(forecaster.members.named_buffers())}
+        options: dict[str, Any] = {buffers: bool(forecaster.statistics())}
         super().__init__(
             find_unused_parameters=skips_weights or unused, gradient_as_bucket_view=True, **options
         )

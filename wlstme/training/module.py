@@ -9,14 +9,14 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from datamodules.schema import Schema
-from datamodules.streams import StreamPlan
+from datamodules.lightning import Batch, StationDataModule
 from wlstme.cluster import ranks
 from wlstme.nn.forecaster import Forecaster
 from wlstme.nn.losses import Objective, masked
 from wlstme.nn.preparation import true_level
 from wlstme.training.checkpoints import CHECKPOINT_VERSION, VERSION_KEY, Refit
 from wlstme.training.network_settings import NetworkSettings
+from wlstme.training.replay import Replay
 
 CLIP_NORM = 1.0
 WARM_SHARE = 0.05
@@ -29,16 +29,20 @@ REFIT_AVERAGING = 3
 class StreamModule(LightningModule):
     """Trains a forecaster on streams, carrying each stream's state from batch to batch."""
 
+    issues: Tensor
+    _replay: Replay | None
+
     def __init__(
         self,
         forecaster: Forecaster,
         settings: NetworkSettings,
-        schema: Schema,
-        plan: StreamPlan,
+        datamodule: StationDataModule,
         refit: Refit | None = None,
     ) -> None:
         super().__init__()
+        plan, schema = datamodule.streams.plan, datamodule.streams.data.schema
         self.settings, self.schema, self.plan, self.refit = settings, schema, plan, refit
+        self.redeem = datamodule.redeem
         self.first, self.steps = (refit.first, refit.steps) if refit else (0, settings.steps or 1)
         self.highest_rate = settings.rate * (REFIT_RATE if refit else 1)
         self.averaging = settings.averaging * (REFIT_AVERAGING if refit else 1)
@@ -54,35 +58,65 @@ class StreamModule(LightningModule):
         self.clip_norm = CLIP_NORM / len(forecaster.members) ** 0.5
         # Not a buffer: DDP would overwrite every rank's state with the first rank's.
         self.state: Tensor | None = None
+        self.register_buffer("issues", torch.arange(plan.length)[:, None], persistent=False)
+        self.replays, self._replay = False, None
+        self._statistics = forecaster.statistics()
         self._trained: list[Tensor] = list(forecaster.parameters())
         self._averaged: list[Tensor] = list(self.average.parameters())
 
-    def training_step(self, batch: dict[str, Tensor], _: int) -> Tensor:
+    def training_step(self, batch: Batch, _: int) -> Tensor:
         """The local sum over the global count, so that any number of ranks gives one gradient."""
+        if self.state is None:
+            streams, stations = batch["identity"].shape
+            shape = (streams, self.plan.turns, stations, self.forecaster.state_size)
+            self.state = torch.zeros(shape, device=self.device)
+        visit, turn = divmod(self.global_step, self.plan.turns)
+        state, spread_at = self.state[:, turn], self.issues[(visit + turn) % self.plan.length]
+        batch = batch | {"state": state, "spread_at": spread_at}
+        if self.replays and not self._replay:
+            self._replay = Replay(self.forecaster, self._complete, self._step, batch)
+        loss, after = self._replay(batch) if self._replay else self._plain(batch)
+        state.copy_(after.view_as(state))
+        return loss
+
+    def _plain(self, batch: Batch) -> tuple[Tensor, Tensor]:
         # A user's own dropout draws from torch's generator, which checkpoints do not hold.
         seed = (self.plan.seed * 1_000_003 + self.global_step) * 4_099 + self.global_rank
         reseed = torch.cuda.manual_seed if self.on_gpu else torch.default_generator.manual_seed
         reseed(seed % 2**63)
-        if self.state is None:
-            streams, stations = batch["identity"].shape
-            shape = (streams, self.plan.turns, stations, self.forecaster.state_size)
-            self.state = batch["series"].new_zeros(shape)
-        visit, turn = divmod(self.global_step, self.plan.turns)
-        state = self.state[:, turn] * batch["carry"][:, None, None]
-        spread_at = slice(at := (visit + turn) % self.plan.length, at + 1)
-        scaled, after = self.forecaster.advance(batch, state.flatten(0, 1), spread_at)
-        self.state[:, turn] = after.view_as(state)
-        if self.plan.hide and not self.schema.static:  # attributes, such as height, explain offsets
-            layout = self.forecaster.sizes.layout
-            scaled = scaled._replace(level=true_level(batch, layout, scaled.level))
+        batch = self._complete(batch)
+        count, size = batch["weights"].sum(), self.trainer.world_size
+        counting = torch.distributed.all_reduce(count, async_op=True) if size > 1 else None
+        summed, after = self._step(self.forecaster, batch)
+        if counting:
+            counting.wait()
+        return summed * (size / count.clamp(min=1)), after  # DDP takes the mean
+
+    def _complete(self, batch: Batch) -> Batch:
+        batch = batch | self.redeem(batch)
         targets, weights = masked(batch["targets"], batch["scored"])
-        count = weights.sum()
-        if self.trainer.world_size > 1:
-            torch.distributed.all_reduce(count)
-        summed = self.objective(
-            scaled, self.forecaster.units, targets, weights, batch["stations"].flatten(), spread_at
-        )
-        return summed * (self.trainer.world_size / count.clamp(min=1))  # DDP takes the mean
+        return batch | {"targets": targets, "weights": weights}
+
+    def _step(self, forecaster: Forecaster, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The summed loss and the state after it. All that varies by step is in the batch."""
+        state, spread_at = batch["state"] * batch["carry"][:, None, None], batch["spread_at"]
+        scaled, after = forecaster.advance(batch, state.flatten(0, 1), spread_at)
+        if self.plan.hide and not self.schema.static:  # attributes, such as height, explain offsets
+            scaled = scaled._replace(level=true_level(batch, forecaster.sizes.layout, scaled.level))
+        scored = batch["targets"], batch["weights"], batch["stations"].flatten()
+        return self.objective(scaled, forecaster.units, *scored, spread_at), after
+
+    def transfer_batch_to_device(self, batch: Batch, *args: Any, **kwargs: Any) -> Batch:
+        """A replay copies the batch itself, sets the gradients and sums them over the ranks."""
+        return batch if self.replays else super().transfer_batch_to_device(batch, *args, **kwargs)
+
+    def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
+        if not self.replays:
+            super().optimizer_zero_grad(*args, **kwargs)
+
+    def backward(self, *args: Any, **kwargs: Any) -> None:
+        if not self.replays:
+            super().backward(*args, **kwargs)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         if self.settings.optimiser == "rmsprop":
@@ -105,17 +139,16 @@ class StreamModule(LightningModule):
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         for group in optimizer.param_groups:
             group["lr"] = self.rate
-        torch.nn.utils.clip_grad_norm_(self._trained, self.clip_norm, foreach=True)
+        clipped = self._replay.whole if self._replay else self._trained
+        torch.nn.utils.clip_grad_norm_(clipped, self.clip_norm, foreach=True)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         share = 1 / (1 + self.averaging * (self.global_step - self.first))
         super().optimizer_step(*args, **kwargs)
         with torch.no_grad():
             torch._foreach_lerp_(self._averaged, self._trained, share)
-            # A user's own layers may keep running statistics.
-            buffers = (model.members.buffers() for model in (self.average, self.forecaster))
-            for averaged, trained in zip(*buffers, strict=True):
-                averaged.copy_(trained)
+            for name in self._statistics:
+                self.average.get_buffer(name).copy_(self.forecaster.get_buffer(name))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[VERSION_KEY] = CHECKPOINT_VERSION
@@ -144,3 +177,8 @@ class StreamModule(LightningModule):
                 model.load_state_dict(self.refit.validated)
         if self.state is not None:
             self.state = self.state.to(self.device)
+        steady = all(member.replayable for member in self.forecaster.members)
+        self.replays = self.on_gpu and steady and not torch.is_anomaly_enabled()
+
+    def on_train_end(self) -> None:
+        self._replay = None

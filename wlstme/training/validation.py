@@ -44,9 +44,10 @@ class ValidationSample:
         """The point forecast's loss, and each target's MAE, pooled over all ranks."""
         device, names = forecaster.device, self.data.schema.targets
         sums = torch.zeros(1 + 2 * len(names), dtype=torch.float64, device=device)
+        first = torch.zeros(1, dtype=torch.int64, device=device)
         for arrays in self.batches:
             batch = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
-            scaled, _ = forecaster.advance(batch, spread_at=slice(0, 1))
+            scaled, _ = forecaster.advance(batch, spread_at=first)
             point = forecaster.in_units(scaled.point, scaled.level)
             targets, weights = masked(batch["targets"], batch["scored"])
             loss = objective.errors(point, targets, weights, batch["stations"].flatten())
