@@ -100,8 +100,8 @@ def test_a_run_moves_from_a_cpu_to_a_gpu(config, unbroken, tmp_path, monkeypatch
         {"model.members": 2},
         MIXED,
         {"data.horizon": 1, "model.quantiles": [], "model.loss": "nse"},
-        {"model.name": "wlstme-paper"},
-        {"model.name": "lstme"},
+        {"model": {"name": "wlstme-paper", "steps": 20}},
+        {"model": {"name": "lstme", "steps": 20}},
     ],
     ids=str,
 )
@@ -130,10 +130,19 @@ def test_a_gpu_resumes_exactly_wherever_the_data_lie(config, exact, tmp_path, mo
 
 
 @needs_gpus(1)
-def test_a_network_of_ones_own_trains_on_a_gpu(config, tmp_path):
+def test_a_network_of_ones_own_trains_on_a_gpu_without_float16(config, tmp_path, monkeypatch):
+    kinds, forward = set(), torch.nn.GRU.forward
+
+    def noting(*args):
+        outputs = forward(*args)
+        kinds.add(outputs[0].dtype)
+        return outputs
+
+    monkeypatch.setattr(torch.nn.GRU, "forward", noting)
     model = {"name": "examples.gru.Gru", "steps": 60, "checks": 2}
     run = wlstme.train(config | {"model": model}, tmp_path, ON_GPU | MIXED)
     assert metrics(run)["skill"] > 0
+    assert kinds == {torch.bfloat16, torch.float32}
 
 
 @needs_gpus(1)

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from wlstme.nn.memory import recur
 from wlstme.nn.network import Inputs, Sizes
 
 FROM_NOW = 0.8
@@ -72,7 +71,7 @@ class WeatherDecoder(nn.Module):
             ahead = torch.cat([ahead, drift.to(ahead.dtype)], dim=3)
         steps = self.ahead(ahead.view(batch, issues, self.strides, -1)) + context[:, :, None]
         state = (hidden.tanh().flatten(0, 1)[None], cell.flatten(0, 1)[None].contiguous())
-        decoded, _ = recur(self.lstm, steps.relu().flatten(0, 1), state)
+        decoded, _ = self.lstm(steps.relu().flatten(0, 1), state)
         outputs = self.out(decoded).reshape(*ahead.shape[:3], -1)[:, :, : self.leads]
         change, kept = outputs.transpose(2, 3).chunk(2, dim=2)
         return change + kept * inputs.last[..., None]

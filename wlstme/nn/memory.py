@@ -4,16 +4,6 @@ import torch
 from torch import Tensor, nn
 
 
-def recur(
-    lstm: nn.LSTM, steps: Tensor, state: tuple[Tensor, Tensor]
-) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    """Call an LSTM. cuDNN's autocast would use float16, whose small gradients vanish unscaled."""
-    if not steps.is_cuda:
-        return lstm(steps, state)
-    with torch.autocast("cuda", enabled=False):
-        return lstm(steps.float(), (state[0].float(), state[1].float()))
-
-
 class Memory(nn.Module):
     """Stacked LSTM layers in one fused call, with their state as one row for each station."""
 
@@ -26,5 +16,5 @@ class Memory(nn.Module):
         """The top layer's outputs on (batch, time, hidden), and the state after the last step."""
         layers = self.lstm.num_layers
         rows = state.to(steps.dtype).unflatten(1, (2 * layers, -1)).transpose(0, 1).contiguous()
-        outputs, after = recur(self.lstm, steps, (rows[:layers], rows[layers:]))
+        outputs, after = self.lstm(steps, (rows[:layers], rows[layers:]))
         return outputs, torch.cat(after).transpose(0, 1).flatten(1)

@@ -29,6 +29,7 @@ from wlstme.training.checkpoints import Refit, averaged_weights, read_checkpoint
 from wlstme.training.lightning_setup import RepeatableDDP, make_trainer, quiet_lightning
 from wlstme.training.module import StreamModule
 from wlstme.training.network_settings import NetworkSettings
+from wlstme.training.precision import has_bfloat16
 from wlstme.training.sizing import suited
 from wlstme.training.supervisor import Standing, Supervisor
 from wlstme.training.validation import ValidationSample
@@ -53,17 +54,10 @@ def resolve(experiment: Experiment, data: StationData, periods: Periods) -> Expe
     gpu = launch.device(experiment.trainer).type == "cuda"
     assert isinstance(experiment.model, NetworkSettings)
     model = suited(experiment.model, data, issue_times, gpu * ranks.count(), ranks.count())
-    mixed = all(ranks.gather(_has_bfloat16(gpu)))
+    mixed = all(ranks.gather(has_bfloat16(gpu)))
     precision = experiment.trainer.get("precision") or ("bf16-mixed" if mixed else "32-true")
     trainer = experiment.trainer | {"precision": precision}
     return experiment.model_copy(update={"model": model, "trainer": trainer})
-
-
-def _has_bfloat16(gpu: bool) -> bool:
-    """Whether the hardware itself computes in bfloat16. Emulating it is slower than float32."""
-    if gpu:
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
 def stream_plan(settings: NetworkSettings, data: StationData, seed: int, noise: int) -> StreamPlan:

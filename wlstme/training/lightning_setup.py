@@ -116,6 +116,10 @@ def quiet_lightning(settings: TrainerSettings) -> Iterator[None]:
             logging.getLogger(name).setLevel(level)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+            # `RecurrentInBfloat16` hands cuDNN fresh copies at each step.
+            warnings.filterwarnings(
+                "ignore", "RNN module weights are not part of single contiguous"
+            )
             yield
     finally:
         for name, level in earlier.items():

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from wlstme.nn.losses import Objective, masked
 from wlstme.nn.preparation import true_level
 from wlstme.training.checkpoints import CHECKPOINT_VERSION, VERSION_KEY, Refit
 from wlstme.training.network_settings import NetworkSettings
+from wlstme.training.precision import RecurrentInBfloat16
 from wlstme.training.replay import Replay
 
 CLIP_NORM = 1.0
@@ -100,7 +102,8 @@ class StreamModule(LightningModule):
     def _step(self, forecaster: Forecaster, batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss and the state after it. All that varies by step is in the batch."""
         state, spread_at = batch["state"] * batch["carry"][:, None, None], batch["spread_at"]
-        scaled, after = forecaster.advance(batch, state.flatten(0, 1), spread_at)
+        with RecurrentInBfloat16() if self.on_gpu else nullcontext():
+            scaled, after = forecaster.advance(batch, state.flatten(0, 1), spread_at)
         if self.plan.hide and not self.schema.static:  # attributes, such as height, explain offsets
             scaled = scaled._replace(level=true_level(batch, forecaster.sizes.layout, scaled.level))
         scored = batch["targets"], batch["weights"], batch["stations"].flatten()

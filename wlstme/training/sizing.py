@@ -11,15 +11,20 @@ from datamodules.schema import Schema
 from datamodules.station_data import StationData
 from wlstme.training.network_settings import NetworkSettings, WlstmeSettings
 
-# What training costs on one fast core. These are constants, not measurements made at run time, so
-# that a config resolves alike on every machine.
+# What training costs on one fast core, or a GPU. These are constants, not measurements made at run
+# time, so that a config resolves alike on every machine.
 STEP_SECONDS = 6.5e-3
 FORECAST_SECONDS = 8e-6
 LEAD_SECONDS = 0.6e-6
+GPU_STEP_SECONDS = 3e-3
 ENSEMBLE_SECONDS = 105
 MOST_SECONDS = 240
 
 MANY_STATIONS = 256
+CPU_BATCH, GPU_BATCH = 4_096, 8_192
+"""The most forecasts in a batch, on CPUs and on each GPU."""
+GPU_BATCHES = 200
+"""On GPUs, the training period makes at least this many batches."""
 LARGE_BATCH = 1_200
 """Up to this many forecasts, a step's time is largely overhead, so that width costs little."""
 
@@ -31,7 +36,10 @@ def suited(
     schema, stations = data.schema, len(data.graph.ids)
     root, day = math.sqrt(issue_times * stations), schema.clock.per_day
     decodes = isinstance(settings, WlstmeSettings) and bool(schema.future) and schema.horizon > 1
-    batch = _batch(schema, root, decodes, gpus)
+    # A GPU has room for a larger batch, but small data answer one by overfitting.
+    fills_gpus = gpus > 0 and root**2 / GPU_BATCHES > CPU_BATCH
+    batch = min(int(root**2 / GPU_BATCHES), GPU_BATCH * gpus) if fills_gpus else 0
+    batch = batch or _batch(schema, root, decodes)
     # Turns speed up learning, which small data answer by overfitting; on many stations they cost
     # too much memory.
     takes_turns = (
@@ -39,7 +47,7 @@ def suited(
         and schema.target_history
         and (decodes or batch > LARGE_BATCH)
         and stations <= MANY_STATIONS
-        and not gpus
+        and not fills_gpus
     )
     length = settings.length or _length(schema, batch, decodes, takes_turns)
     # Small patches vary a batch in time, but on a large network they are mostly halo.
@@ -47,7 +55,8 @@ def suited(
     patch = max(map(len, data.graph.patches(settings.patch or patch)))
     streams = settings.streams or max(round(batch / (patch * length)), 4, ranks)
     forecast_seconds = FORECAST_SECONDS + decodes * LEAD_SECONDS * schema.horizon
-    step_seconds = STEP_SECONDS + (0 if gpus else streams * patch * length * forecast_seconds)
+    step_seconds = STEP_SECONDS + streams * patch * length * forecast_seconds
+    step_seconds = GPU_STEP_SECONDS if gpus else step_seconds
     steps = min(5.5 * root / math.sqrt(max(day / 8, 1)), MOST_SECONDS / step_seconds)
     steps = settings.steps or max(int(steps), 300)
     decay = min(max((200 * max(day / 6, 1) / issue_times) ** 2, 0.05), 1.0)
@@ -69,15 +78,12 @@ def suited(
     return settings.model_copy(update=blank)
 
 
-def _batch(schema: Schema, root: float, decodes: bool, gpus: int) -> int:
+def _batch(schema: Schema, root: float, decodes: bool) -> int:
     """The forecasts in a batch."""
-    batch = min(max(1.6 * root, root**2 / 400), 4_096)
+    batch = min(max(1.6 * root, root**2 / 400), CPU_BATCH)
     if decodes:
         batch = min(1.2 * root, LARGE_BATCH)
-    batch = max(batch, 336 if schema.target_history else 1_536)
-    if gpus:
-        batch = min(max(batch, 6 * root), 8_192 * gpus)
-    return int(batch)
+    return int(max(batch, 336 if schema.target_history else 1_536))
 
 
 def _length(schema: Schema, batch: int, decodes: bool, takes_turns: bool) -> int:

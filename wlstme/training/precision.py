@@ -1,0 +1,34 @@
+"""Mixed precision: where the hardware has it, and what autocast leaves to do on a GPU."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+_RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+
+
+def has_bfloat16(gpu: bool) -> bool:
+    """Whether the hardware itself computes in bfloat16. Emulating it is slower than float32."""
+    if gpu:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+class RecurrentInBfloat16(TorchFunctionMode):
+    """CUDA's autocast runs recurrent layers in float16 whatever it is asked for, and there their
+    gradients vanish, as nothing scales them."""
+
+    def __torch_function__(
+        self, function: Callable, _: Any, args: Sequence = (), kwargs: dict | None = None
+    ) -> Any:
+        if function not in _RECURRENT or not torch.is_autocast_enabled("cuda"):
+            return function(*args, **kwargs or {})
+        lowered = tree_map_only(
+            Tensor, lambda x: x.bfloat16() if x.is_floating_point() else x, args
+        )
+        with torch.autocast("cuda", enabled=False):
+            return function(*lowered, **kwargs or {})
