@@ -30,6 +30,7 @@ class Layout:
     future_wind: tuple[int, ...]
     profiles: int
     calendar: int
+    per_day: int
     horizon: int
     stride: int
     """Rows of `future` from one issue time to the next: 1, unless weather runs make them differ."""
@@ -49,6 +50,7 @@ class Layout:
             future_wind=tuple(schema.future.index(name) for name in schema.wind if ahead),
             profiles=len(schema.targets) if schema.profile_lags else 0,
             calendar=calendar(schema, np.arange(1)).shape[1],
+            per_day=schema.clock.per_day,
             horizon=schema.horizon,
             stride=schema.horizon + 1 if schema.runs else 1,
         )
@@ -57,6 +59,11 @@ class Layout:
     def leads(self) -> int:
         """How many leads are forecast."""
         return max(self.horizon, 1)
+
+    @property
+    def changes(self) -> slice:
+        """The channels of `series` that hold the values' changes."""
+        return slice(self.values, 2 * self.values)
 
     @property
     def level(self) -> slice:

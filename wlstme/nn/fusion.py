@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from wlstme.nn.changes import SPAN, enlarged, step_gain
 from wlstme.nn.network import Inputs, Sizes
 
 FROM_NOW = 0.8
@@ -17,24 +18,23 @@ class WeatherStep(nn.Module):
 
     def __init__(self, sizes: Sizes, hidden: int) -> None:
         super().__init__()
-        self.weather = sizes.layout.weather
-        width = 2 * self.weather * (sizes.layout.horizon + 1)
-        self.fuse = nn.Linear(width, hidden, bias=False)
+        width = 2 * sizes.layout.weather * (sizes.layout.horizon + 1)
+        self.fuse = nn.Linear(width + 2 * sizes.layout.weather * sizes.layout.horizon, hidden, bias=False)
         self.direct = nn.Linear(width, sizes.layout.targets, bias=False)
         nn.init.zeros_(self.direct.weight)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """On (batch, issue, hidden) and (batch, issue, target, 1)."""
-        weather = torch.cat([inputs.future[..., : self.weather], inputs.regional_future], dim=-1)
-        weather = weather[:, inputs.lead_index]
+        weather = _by_lead(_weather(inputs), inputs.lead_index)
         now, ahead = weather[:, :, :1], weather[:, :, 1:]
         weather = torch.cat([now, ahead - FROM_NOW * now], dim=2).flatten(2)
-        return self.fuse(weather), self.direct(weather)[..., None]
+        fused = self.fuse(torch.cat([weather, enlarged(ahead - now, SPAN).flatten(2)], dim=2))
+        return fused, self.direct(weather)[..., None]
 
 
 class WeatherDecoder(nn.Module):
     """A small LSTM that walks through the leads, a few at a time, so that each sees the weather
-    leading up to it.
+    leading up to it, with its change over the last step and since now.
 
     With forecast wind it also sees the *drift*: the change that this lead's wind would bring by
     moving today's pattern, that is, the wind times the target's slope across the neighbours.
@@ -46,11 +46,12 @@ class WeatherDecoder(nn.Module):
         super().__init__()
         width, layout = sizes.future + sizes.layout.weather, sizes.layout
         self.wind, self.leads = layout.future_wind if drift else (), layout.leads
+        self.gain = step_gain(layout.per_day)
         stride = min(-(-self.leads // STRIDES), LONGEST_STRIDE)
         self.strides = -(-self.leads // stride)
         walk = torch.arange(1, 1 + self.strides * stride).clamp(max=self.leads)
         self.register_buffer("walk", walk, persistent=False)
-        self.ahead = nn.Linear(stride * (width + bool(self.wind)), hidden)
+        self.ahead = nn.Linear(stride * (width + 4 * layout.weather + bool(self.wind)), hidden)
         self.now = nn.Linear(width, hidden, bias=False)
         self.start = nn.Linear(summary, 3 * hidden)
         self.lstm = nn.LSTM(hidden, hidden, batch_first=True)
@@ -59,17 +60,20 @@ class WeatherDecoder(nn.Module):
 
     def forward(self, inputs: Inputs, summary: Tensor, slope: Tensor | None) -> Tensor:
         """Forecasts on (batch, issue, target, lead). `slope` is on (batch, issue, 2)."""
-        weather = torch.cat([inputs.future, inputs.regional_future], dim=-1).to(summary.dtype)
-        batch, issues = summary.shape[:2]
+        known = torch.cat([inputs.future, inputs.regional_future], dim=-1)
+        weather = _weather(inputs)
+        now, rows = inputs.lead_index[:, 0], inputs.lead_index.index_select(1, self.walk)
         context, hidden, cell = self.start(summary).chunk(3, dim=-1)
-        context = context + self.now(weather.index_select(1, inputs.lead_index[:, 0]))
-        rows = inputs.lead_index.index_select(1, self.walk).flatten()
-        ahead = weather.index_select(1, rows).view(batch, issues, self.walk.shape[0], -1)
+        context = context + self.now(known.index_select(1, now))
+        last_step = enlarged(weather[:, 1:] - weather[:, :-1], self.gain)
+        ahead = _by_lead(torch.cat([known[:, 1:], last_step], dim=-1).to(summary.dtype), rows - 1)
+        since_now = _by_lead(weather, rows) - weather.index_select(1, now)[:, :, None]
+        parts = [ahead, enlarged(since_now, SPAN).to(ahead.dtype)]
         if self.wind and slope is not None:
             u, v = (ahead[..., inputs.future.shape[2] + at, None] for at in self.wind)
-            drift = u * slope[:, :, None, :1] + v * slope[:, :, None, 1:]
-            ahead = torch.cat([ahead, drift.to(ahead.dtype)], dim=3)
-        steps = self.ahead(ahead.view(batch, issues, self.strides, -1)) + context[:, :, None]
+            parts.append((u * slope[:, :, None, :1] + v * slope[:, :, None, 1:]).to(ahead.dtype))
+        strides = torch.cat(parts, dim=3).view(*ahead.shape[:2], self.strides, -1)
+        steps = self.ahead(strides) + context[:, :, None]
         state = (hidden.tanh().flatten(0, 1)[None], cell.flatten(0, 1)[None].contiguous())
         decoded, _ = self.lstm(steps.relu().flatten(0, 1), state)
         outputs = self.out(decoded).reshape(*ahead.shape[:3], -1)[:, :, : self.leads]
@@ -95,7 +99,16 @@ class Baseline(nn.Module):
         forecast = inputs.last[..., None] * kept
         if self.daily is None:
             return forecast
-        rows = inputs.lead_index
-        profile = inputs.future[..., self.profiles].index_select(1, rows.flatten())
-        profile = profile.view(profile.shape[0], rows.shape[0], rows.shape[1], -1).transpose(2, 3)
+        profile = _by_lead(inputs.future[..., self.profiles], inputs.lead_index).transpose(2, 3)
         return forecast + self.daily.view(self.shape) * (profile[..., 1:] - profile[..., :1] * kept)
+
+
+def _weather(inputs: Inputs) -> Tensor:
+    """The station's weather and the region's, on (batch, row, channel)."""
+    regional = inputs.regional_future
+    return torch.cat([inputs.future[..., : regional.shape[2]], regional], dim=-1)
+
+
+def _by_lead(values: Tensor, rows: Tensor) -> Tensor:
+    """Values on (batch, row, channel) at rows on (issue, lead)."""
+    return values.index_select(1, rows.flatten()).view(values.shape[0], *rows.shape, -1)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from wlstme.nn.changes import ANOMALY, enlarged, step_gain
 from wlstme.nn.fusion import Baseline, WeatherDecoder, WeatherStep
 from wlstme.nn.memory import Memory
 from wlstme.nn.network import Inputs, Network, Outputs, Sizes
@@ -74,12 +75,19 @@ class WlstmeNetwork(Network):
 
     def _encode(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
         """The LSTM's input, and the target's slope across the neighbours."""
-        history, at, slope = inputs.history, self.sizes.layout.level, None
-        level = history[..., at].clamp(-4, 4)
-        parts = [history[..., : at.start], level, history[..., at.stop :]]
+        history, layout, slope = inputs.history, self.sizes.layout, None
+        changes, gain = history[..., layout.changes], step_gain(layout.per_day)
+        parts = [
+            history[..., : layout.values],
+            enlarged(changes, gain),
+            enlarged(history[..., layout.changes.stop : layout.level.start], ANOMALY),
+            history[..., layout.level].clamp(-4, 4),
+            history[..., layout.level.stop :],
+        ]
         if self.weighting:
-            weighted = self.weighting(inputs)
-            parts += [inputs.regional[..., : 2 * self.sizes.layout.values], weighted]
+            weighted, regional = self.weighting(inputs), inputs.regional
+            regional_changes = enlarged(regional[..., layout.changes] + changes, gain)
+            parts += [regional[..., : layout.values], regional_changes, weighted]
             slope = weighted[..., -2:].detach()
         place = self.place(torch.cat([self.identity(inputs.identity), inputs.static], dim=1))
         return silu(self.encode(torch.cat(parts, dim=-1)) + place[:, None]), slope

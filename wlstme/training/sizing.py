@@ -59,7 +59,8 @@ def suited(
     step_seconds = GPU_STEP_SECONDS if gpus else step_seconds
     steps = min(5.5 * root / math.sqrt(max(day / 8, 1)), MOST_SECONDS / step_seconds)
     steps = settings.steps or max(int(steps), 300)
-    decay = min(max((200 * max(day / 6, 1) / issue_times) ** 2, 0.05), 1.0)
+    short, few = (200 * max(day / 6, 1) / issue_times) ** 2, 3_500 / root**2
+    decay = min(max(short, few, 0.05), 1.0)
     wider = 1 if batch > LARGE_BATCH else 2
     found = {
         "warm_up": _warm_up(schema),
