@@ -49,6 +49,8 @@ class Outlook:
     factors: list[list[list[float]]] | None = None
     """What each quantile's distance from the median is multiplied by, on (monitored or hidden
     station, lead, quantile)."""
+    kriged: float = 0.0
+    """The share of a site's forecast that comes from the forecasts of the stations around it."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,11 @@ class Uncertainty:
     def events(self) -> dict[str, list[Event]]:
         """Each target's events."""
         return {name: outlook.events for name, outlook in self.targets.items()}
+
+    @property
+    def kriged(self) -> list[float]:
+        """Each target's `Outlook.kriged`."""
+        return [outlook.kriged for outlook in self.targets.values()]
 
     def probable(self, target: str) -> list[Event]:
         """The target's events that get a probability."""

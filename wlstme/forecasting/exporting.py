@@ -12,6 +12,7 @@ from datamodules.errors import UserError, listing
 from datamodules.files import replacing
 from datamodules.station_data import StationData
 from datamodules.store import closing_files
+from wlstme import kriging
 from wlstme.evaluation.uncertainty import UNCERTAINTY_FILE, Uncertainty
 from wlstme.forecasting import bundle
 from wlstme.forecasting.bundle import Trained
@@ -94,7 +95,8 @@ def _from_checkpoint(path: Path, store: Location | None) -> tuple[Trained, dict[
         if model.quantiles:
             say(
                 f"{path} is not in its run's folder, which holds the validation period and the "
-                "thresholds. The bundle's quantiles are not calibrated, and it has no thresholds."
+                "thresholds. The bundle's quantiles are not calibrated, it has no thresholds, and "
+                "it forecasts sites without kriging."
             )
         plain = Uncertainty.uncalibrated(model.schema, model.quantiles, model.threshold)
         return Trained(model, plain), {"periods": None, "scores": None}
@@ -112,7 +114,9 @@ def _calibrate(model: Model, run: Run, store: Location | None) -> Uncertainty:
     from wlstme.training.assessment import training_data
     from wlstme.training.calibrating import fit_uncertainty
 
-    if not model.quantiles:  # nothing to calibrate, and no chances to give
+    if not (
+        model.quantiles or kriging.applies(model)
+    ):  # nothing to calibrate, and no chances to give
         return Uncertainty.uncalibrated(model.schema, [], model.threshold)
     experiment = run.experiment({"data.store": os.fspath(store)} if store else {})
     try:

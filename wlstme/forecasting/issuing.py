@@ -15,6 +15,7 @@ from datamodules.moves import stored_ids
 from datamodules.source import Source
 from datamodules.station_data import StationData
 from datamodules.store import StoreLike, closing_files, open_store
+from wlstme import kriging
 from wlstme.evaluation.uncertainty import UNCERTAINTY_FILE
 from wlstme.forecasting import readiness
 from wlstme.forecasting.bundle import Trained, is_bundle, load_bundle
@@ -24,7 +25,7 @@ from wlstme.forecasting.outputs import check_destination, write_forecast
 from wlstme.forecasting.runtime import ExportedNetwork
 from wlstme.forecasting.sites import SitesLike, read_sites, require_sites_model
 from wlstme.forecasting.snapshot import Snapshot
-from wlstme.models import Model, Prediction
+from wlstme.models import Prediction
 
 TILE = 32
 """Stations in a pass. Regional means cost its square, and shared halos its inverse."""
@@ -91,15 +92,18 @@ def load(folder: Path) -> Trained:
 def _issue(trained: Trained, now: Snapshot) -> xr.Dataset:
     data, sites = now.as_data(), np.flatnonzero(now.is_site)
     stations = now.stored[np.argsort(np.array(now.stations, object)[now.stored])]
-    prediction = _predict(trained.model, data, [stations, sites], now.issue)
+    prediction = _predict(trained, data, [stations, sites], now.issue)
     inputs = readiness.inputs_of(trained.model)
     readiness.require_units(now, inputs)  # only now, when the values that it needs have been read
     flags = degraded(now, data.graph, inputs)
     return as_dataset(trained, data, now, np.r_[stations, sites], prediction, flags)
 
 
-def _predict(model: Model, data: StationData, parts: list[np.ndarray], issue: int) -> Prediction:
+def _predict(
+    trained: Trained, data: StationData, parts: list[np.ndarray], issue: int
+) -> Prediction:
     """Each part has tiles of its own, so that sites change no digit of the stations' forecasts."""
+    model, shares = trained.model, trained.uncertainty.kriged
     size = TILE if isinstance(model, ExportedNetwork) else model.schema.features.tile
     groups = [
         part[members]
@@ -109,7 +113,7 @@ def _predict(model: Model, data: StationData, parts: list[np.ndarray], issue: in
     ]
 
     def one(stations: np.ndarray) -> Prediction:
-        return model.predict(data, data.graph.tile(stations), issue, issue + 1)
+        return kriging.predict(model, data, data.graph.tile(stations), issue, issue + 1, shares)
 
     results = [one(groups[0])]  # alone, because it computes the features that all tiles share
     with ThreadPoolExecutor(_threads() if isinstance(model, ExportedNetwork) else 1) as pool:

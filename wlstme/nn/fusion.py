@@ -19,7 +19,9 @@ class WeatherStep(nn.Module):
     def __init__(self, sizes: Sizes, hidden: int) -> None:
         super().__init__()
         width = 2 * sizes.layout.weather * (sizes.layout.horizon + 1)
-        self.fuse = nn.Linear(width + 2 * sizes.layout.weather * sizes.layout.horizon, hidden, bias=False)
+        self.fuse = nn.Linear(
+            width + 2 * sizes.layout.weather * sizes.layout.horizon, hidden, bias=False
+        )
         self.direct = nn.Linear(width, sizes.layout.targets, bias=False)
         nn.init.zeros_(self.direct.weight)
 

@@ -58,7 +58,7 @@ class WlstmeSettings(NetworkSettings):
     quantiles: Quantiles = Field([0.05, 0.25, 0.5, 0.75, 0.95])
     """Levels of the quantiles to predict."""
     members: int | None = Field(None, ge=1, le=32)
-    """Networks whose forecasts are averaged. Default: up to 5, as fit in about two CPU-minutes."""
+    """Networks whose forecasts are averaged. Default: up to 5, as fit in a few CPU-minutes."""
     rate: float = Field(7e-3, gt=0)
     """The highest learning rate."""
     refit: float = Field(0.25, ge=0, le=10)

@@ -13,6 +13,7 @@ from datamodules.graph import Tile
 from datamodules.moves import stored_ids
 from datamodules.splits import Period, Periods
 from datamodules.station_data import StationData
+from wlstme import kriging
 from wlstme.baselines.naive import Normals
 from wlstme.cluster import ranks
 from wlstme.evaluation import archive
@@ -120,7 +121,8 @@ class Scoring:
 
     def _score(self, tile: Tile, stations: slice, start: int, stop: int) -> dict[str, np.ndarray]:
         """Predict and tally consecutive issue times, and return the variables to store."""
-        prediction, schema = self.model.predict(self.data, tile, start, stop), self.schema
+        schema, shares = self.schema, self.uncertainty.kriged
+        prediction = kriging.predict(self.model, self.data, tile, start, stop, shares)
         reach = tile.stations, start, stop + schema.horizon
         references = self._references(*reach)
         inside = self.period.contains(np.arange(start, stop)[:, None], schema.leads)

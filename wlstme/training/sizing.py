@@ -18,6 +18,7 @@ FORECAST_SECONDS = 8e-6
 LEAD_SECONDS = 0.6e-6
 GPU_STEP_SECONDS = 3e-3
 ENSEMBLE_SECONDS = 105
+PAIR_SECONDS = 350
 MOST_SECONDS = 240
 
 MANY_STATIONS = 256
@@ -69,7 +70,7 @@ def suited(
         "streams": streams,
         "turns": (8 if batch >= LARGE_BATCH else 4) if takes_turns else 1,
         "steps": steps,
-        "members": min(max(int(ENSEMBLE_SECONDS / (steps * step_seconds)), 1), 5),
+        "members": _members(steps * step_seconds),
         "heads": 2 * wider,
         "fusion": getattr(settings, "hidden", 0) * wider,
         "weight_decay": round(decay, 2),
@@ -77,6 +78,11 @@ def suited(
     }
     blank = {key: value for key, value in found.items() if getattr(settings, key, 0) is None}
     return settings.model_copy(update=blank)
+
+
+def _members(seconds: float) -> int:
+    """The size of the ensemble, if one takes this long. The second gains most, so it may cost more."""
+    return min(max(int(ENSEMBLE_SECONDS / seconds), 2 if 2 * seconds < PAIR_SECONDS else 1), 5)
 
 
 def _batch(schema: Schema, root: float, decodes: bool) -> int:

@@ -1,0 +1,96 @@
+"""Forecasts at places with no monitor, moved towards those of the stations around them.
+
+A station's forecast knows its own history, which a network at a site sees only in passing. For
+pollution, kriging those forecasts therefore beats the network; where height or land use matters,
+it does not. The validation period decides the *share* of the way to move.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from datamodules import geometry
+from datamodules.graph import Graph, Tile
+from datamodules.station_data import StationData
+from wlstme.evaluation.uncertainty import limits
+from wlstme.models import Model, Prediction
+
+DONORS = 12
+NUGGET = 0.15
+"""How much a station differs from its own surroundings, as a share of the donors' mean distance."""
+
+
+def applies(model: Model) -> bool:
+    """Whether the model forecasts sites from neighbours that measure the targets."""
+    schema = model.schema
+    nearest = schema.features.neighbours and not schema.edges
+    return bool(nearest and schema.target_history and getattr(model.settings, "hide", 0))
+
+
+def predict(
+    model: Model, data: StationData, tile: Tile, start: int, stop: int, shares: Sequence[float]
+) -> Prediction:
+    """`Model.predict`, with hidden stations moved by each target's share."""
+    own = model.predict(data, tile, start, stop)
+    if not (any(shares) and data.graph.hidden[tile.stations].any()):
+        return own
+    return moved(
+        model, own, gaps(model, data, tile, start, own.point) * np.array(shares, np.float32)
+    )
+
+
+def moved(model: Model, own: Prediction, shift: np.ndarray) -> Prediction:
+    """A prediction with its range shifted as a whole, within the targets' bounds."""
+    schema = model.schema
+    low, high = np.array([limits(schema.bounds[name]) for name in schema.targets], np.float32).T
+    quantiles = own.quantiles
+    if quantiles is not None:
+        quantiles = (quantiles + shift[..., None]).clip(low[:, None], high[:, None])
+    return replace(own, point=(own.point + shift).clip(low, high), quantiles=quantiles)
+
+
+def gaps(model: Model, data: StationData, tile: Tile, start: int, point: np.ndarray) -> np.ndarray:
+    """The kriged forecast less `point`, or 0 at a station that is visible or has no donors.
+
+    Donors are the nearest visible stations that have reported lately, as of each issue time.
+    """
+    graph, stop, found = data.graph, start + len(point), np.zeros_like(point)
+    sites = np.flatnonzero(graph.hidden[tile.stations])
+    candidates = graph.candidates[tile.stations[sites]]
+    pool, places = np.unique(candidates, return_inverse=True)
+    reporting = ~np.isnan(data.last_observed(pool.clip(0), start, stop))
+    reporting[(pool < 0) | graph.hidden[pool]] = False
+    patterns, pattern_at = np.unique(reporting.reshape(len(pool), -1), axis=1, return_inverse=True)
+    weights = np.zeros((patterns.shape[1], len(sites), len(pool)), np.float32)
+    for table, pattern in zip(weights, patterns.T, strict=True):
+        nearest_first = np.argsort(~pattern[places], axis=1, kind="stable")[:, :DONORS]
+        chosen = np.take_along_axis(places, nearest_first, axis=1)
+        solved = _weights(graph, tile.stations[sites], pool[chosen], pattern[chosen])
+        np.put_along_axis(table, chosen, solved, axis=1)
+    if not (used := weights.any(axis=(0, 1))).any():
+        return found
+    theirs = model.predict(data, graph.tile(pool[used]), start, stop).point
+    for (time, target), pattern in np.ndenumerate(pattern_at.reshape(len(point), -1)):
+        table, own = weights[pattern][:, used], point[time, :, :, target][:, sites]
+        kriged = theirs[time, :, :, target] @ table.T
+        found[time, :, :, target][:, sites] = (kriged - own) * table.any(axis=1)
+    return found
+
+
+def _weights(graph: Graph, sites: np.ndarray, donors: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """Ordinary kriging's weights on (site, donor), for a variogram that grows with distance.
+
+    Unlike inverse distance, it counts a cluster of stations about once.
+    """
+    count, points = donors.shape[1], graph.points[donors]
+    away = graph.distances(sites, donors) * real
+    nugget = NUGGET * away.sum(axis=1) / np.maximum(real.sum(axis=1), 1) + 1e-3
+    system = np.zeros((len(sites), count + 1, count + 1))
+    between = geometry.distance_km(points[:, :, None], points[:, None])
+    system[:, :count, :count] = between * (real[:, :, None] & real[:, None])
+    system[:, :count, :count] -= nugget[:, None, None] * np.eye(count)
+    system[:, :count, count] = system[:, count, :count] = real
+    system[:, count, count] = ~real.any(axis=1)
+    wanted = np.append(away, np.ones((len(sites), 1)), axis=1)
+    return np.linalg.solve(system, wanted[..., None])[:, :count, 0]
