@@ -17,4 +17,4 @@ def step_gain(per_day: int) -> float:
 
 def enlarged(change: Tensor, gain: float) -> Tensor:
     """Small changes times the gain. Large ones, as of wind or rain, level off at 2."""
-    return 2 * (change * (gain / 2)).tanh()
+    return (change * gain).sigmoid() * 4 - 2

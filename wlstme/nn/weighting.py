@@ -33,6 +33,7 @@ class NeighbourWeighting(MessagePassing):
     def forward(self, inputs: Inputs) -> Tensor:
         """Weighted differences on (batch, time, head x channel), then the slope (east, north)."""
         summed = self._pass(inputs, weights_only=False)
+        summed = summed.flatten().view_as(summed)  # so that its gradient lies along long rows too
         return summed.t().unflatten(0, (inputs.history.shape[0], -1))
 
     def weights(self, inputs: Inputs) -> Tensor:
@@ -79,7 +80,7 @@ class NeighbourWeighting(MessagePassing):
         if weights_only:
             return weights
         slope = 4 * (differences[:1] * edges[2:4]).mean(1)  # about unit scale
-        return torch.cat([(weights[:, None] * differences).sum(2).flatten(0, 1), slope])
+        return torch.cat([*((head * differences).sum(1) for head in weights.unbind()), slope])
 
 
 class PaperWeighting(MessagePassing):
