@@ -35,9 +35,8 @@ def predict(
     own = model.predict(data, tile, start, stop)
     if not (any(shares) and data.graph.hidden[tile.stations].any()):
         return own
-    return moved(
-        model, own, gaps(model, data, tile, start, own.point) * np.array(shares, np.float32)
-    )
+    whole_way = shifts(model, data, tile, start, own.point)
+    return moved(model, own, whole_way * np.array(shares, np.float32))
 
 
 def moved(model: Model, own: Prediction, shift: np.ndarray) -> Prediction:
@@ -50,32 +49,44 @@ def moved(model: Model, own: Prediction, shift: np.ndarray) -> Prediction:
     return replace(own, point=(own.point + shift).clip(low, high), quantiles=quantiles)
 
 
-def gaps(model: Model, data: StationData, tile: Tile, start: int, point: np.ndarray) -> np.ndarray:
-    """The kriged forecast less `point`, or 0 at a station that is visible or has no donors.
+def shifts(
+    model: Model, data: StationData, tile: Tile, start: int, point: np.ndarray
+) -> np.ndarray:
+    """The kriged forecast less `point`, or 0 at a station that is visible or has no donors."""
+    sites, stop = np.flatnonzero(data.graph.hidden[tile.stations]), start + len(point)
+    stations, weights = donors(data, tile.stations[sites], start, stop)
+    found, used = np.zeros_like(point), np.unique(stations[weights != 0])
+    if not used.size:
+        return found
+    theirs = model.predict(data, data.graph.tile(used), start, stop).point
+    places = np.searchsorted(used, stations).clip(max=len(used) - 1)
+    for at in np.ndindex(weights.shape[:2]):
+        own, given, shift = (values[at[0], :, :, at[1]] for values in (point, theirs, found))
+        shift[:, sites] = ((given[:, places[at]] - own[:, sites, None]) * weights[at]).sum(axis=2)
+    return found
 
-    Donors are the nearest visible stations that have reported lately, as of each issue time.
+
+def donors(
+    data: StationData, sites: np.ndarray, start: int, stop: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Stations and their weights, on (issue time, target, site, donor). Padding has no weight.
+
+    Donors are the nearest visible stations whose target is observed, or only briefly filled.
     """
-    graph, stop, found = data.graph, start + len(point), np.zeros_like(point)
-    sites = np.flatnonzero(graph.hidden[tile.stations])
-    candidates = graph.candidates[tile.stations[sites]]
-    pool, places = np.unique(candidates, return_inverse=True)
-    reporting = ~np.isnan(data.last_observed(pool.clip(0), start, stop))
+    graph, targets = data.graph, data.layout.targets
+    pool, places = np.unique(graph.candidates[sites], return_inverse=True)
+    inputs = data.table.read(pool.clip(0), start, stop)[..., data.columns.inputs]
+    reporting = ~np.isnan(inputs[..., :targets]).reshape(len(pool), -1)
     reporting[(pool < 0) | graph.hidden[pool]] = False
-    patterns, pattern_at = np.unique(reporting.reshape(len(pool), -1), axis=1, return_inverse=True)
-    weights = np.zeros((patterns.shape[1], len(sites), len(pool)), np.float32)
-    for table, pattern in zip(weights, patterns.T, strict=True):
+    patterns, pattern_at = np.unique(reporting, axis=1, return_inverse=True)
+    stations, weights = [], []
+    for pattern in patterns.T:
         nearest_first = np.argsort(~pattern[places], axis=1, kind="stable")[:, :DONORS]
         chosen = np.take_along_axis(places, nearest_first, axis=1)
-        solved = _weights(graph, tile.stations[sites], pool[chosen], pattern[chosen])
-        np.put_along_axis(table, chosen, solved, axis=1)
-    if not (used := weights.any(axis=(0, 1))).any():
-        return found
-    theirs = model.predict(data, graph.tile(pool[used]), start, stop).point
-    for (time, target), pattern in np.ndenumerate(pattern_at.reshape(len(point), -1)):
-        table, own = weights[pattern][:, used], point[time, :, :, target][:, sites]
-        kriged = theirs[time, :, :, target] @ table.T
-        found[time, :, :, target][:, sites] = (kriged - own) * table.any(axis=1)
-    return found
+        stations.append(pool[chosen])
+        weights.append(_weights(graph, sites, pool[chosen], pattern[chosen]))
+    pattern_at = pattern_at.reshape(-1, targets)
+    return np.array(stations)[pattern_at], np.array(weights, np.float32)[pattern_at]
 
 
 def _weights(graph: Graph, sites: np.ndarray, donors: np.ndarray, real: np.ndarray) -> np.ndarray:

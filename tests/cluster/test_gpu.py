@@ -1,5 +1,6 @@
 import itertools
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +12,7 @@ from datamodules.lightning import one_ahead
 from tests.cluster.conftest import metrics, weights
 from wlstme.cluster import launch
 from wlstme.evaluation.results import Results
+from wlstme.nn.memory import Memory
 from wlstme.nn.paper import PaperNetwork
 from wlstme.nn.wlstme import WlstmeNetwork
 from wlstme.runs import Run
@@ -143,6 +145,33 @@ def test_a_network_of_ones_own_trains_on_a_gpu_without_float16(config, tmp_path,
     run = wlstme.train(config | {"model": model}, tmp_path, ON_GPU | MIXED)
     assert metrics(run)["skill"] > 0
     assert kinds == {torch.bfloat16, torch.float32}
+
+
+@needs_gpus(1)
+def test_a_replay_that_would_train_nothing_is_refused(config, tmp_path, monkeypatch):
+    forward = Memory.forward
+
+    def flattening(memory, *args):
+        memory.lstm.flatten_parameters()
+        return forward(memory, *args)
+
+    monkeypatch.setattr(Memory, "forward", flattening)
+    with pytest.raises(wlstme.UserError, match="flatten_parameters"):
+        wlstme.train(config, tmp_path, ON_GPU)
+
+
+@needs_gpus(1)
+def test_an_abandoned_run_frees_its_graph(config, tmp_path, monkeypatch):
+    graphs, replay = weakref.WeakSet(), torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda it: (graphs.add(it), replay(it)))
+
+    def prune(*_):
+        assert graphs
+        raise LookupError
+
+    with pytest.raises(LookupError):
+        wlstme.train(config, tmp_path, ON_GPU, on_validation=prune)
+    assert not graphs
 
 
 @needs_gpus(1)

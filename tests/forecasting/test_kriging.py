@@ -44,8 +44,8 @@ def test_a_site_moves_its_share_of_the_way(kriged, store):
     assert kriged(store, np.full(10, 40), 0.25) == pytest.approx(760, abs=1e-3)
 
 
-def test_a_station_is_a_donor_only_once_it_has_reported(kriged, store, at):
-    store["PM2.5"].loc[{"station": "S00003", "time": slice(None, at)}] = np.nan
+def test_a_silent_station_is_no_donor_until_it_reports(kriged, store, at):
+    store["PM2.5"].loc[{"station": "S00003", "time": slice("2020-02-17", at)}] = np.nan
     store["PM2.5"].loc[{"station": "S00003", "time": slice(np.datetime64(at) + 1, None)}] = 30
     before, after = kriged(store, np.where(np.arange(10) == 3, 140, 40))
     assert before == pytest.approx(40, abs=1e-3) and abs(after - 40) > 0.1

@@ -44,6 +44,14 @@ def test_a_station_that_joins_later_changes_no_past_forecast(bundle, store, at):
     xr.testing.assert_allclose(later.drop_sel(station="A"), expected, atol=1e-4)
 
 
+def test_a_wild_reading_at_any_donor_flags_the_site(bundle, store, at):
+    store["PM2.5"] = store["PM2.5"].fillna(30)
+    sites = places(school=(float(store["lat"][0]), float(store["lon"][0])))
+    assert not wlstme.forecast(bundle, store, at=at, sites=sites)["degraded"].sel(station="school")
+    store["PM2.5"].loc[{"station": "S00009", "time": at}] = 5_000
+    assert wlstme.forecast(bundle, store, at=at, sites=sites)["degraded"].sel(station="school")
+
+
 def test_swapped_coordinates_are_flagged(bundle, store, at, capsys):
     store["PM2.5"] = store["PM2.5"].fillna(30)
     found = wlstme.forecast(bundle, store, at=at, sites=places(near=(40, 10), swapped=(10, 40)))

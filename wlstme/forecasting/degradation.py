@@ -5,26 +5,39 @@ import numpy as np
 from datamodules.console import say
 from datamodules.errors import listing
 from datamodules.graph import Graph
+from datamodules.station_data import StationData
+from wlstme import kriging
 from wlstme.forecasting import plausibility
 from wlstme.forecasting.sites import remote
 from wlstme.forecasting.snapshot import Snapshot
 
 
-def degraded(now: Snapshot, graph: Graph, inputs: list[str]) -> np.ndarray:
+def degraded(now: Snapshot, data: StationData, inputs: list[str]) -> np.ndarray:
     """The flag of each station and site. Causes that the store does not show at a glance are said."""
+    graph = data.graph
     flags = _incomplete(now, inputs) | _isolated(now, graph)
+    faulty = np.zeros_like(flags)
     for name, wild in _wild_inputs(now, inputs).items():
         if wild.any():
-            flags |= wild
+            faulty |= wild
             where = listing([now.stations[station] for station in np.flatnonzero(wild)])
             say(f"{name} is far outside its training range, so flagged as degraded: {where}.")
+    flags |= faulty
     if (sites := np.flatnonzero(now.is_site)).size:
         far = remote(graph, sites)
         # A site has no inputs of its own, and leans most on its nearest station.
-        flags[sites] = far | flags[graph.neighbours[sites, 0]]
+        flags[sites] = far | flags[graph.neighbours[sites, 0]] | _tainted(data, sites, faulty, now)
         if far.any():
             say(f"Far from every station, so flagged as degraded: {listing(now.sites.index[far])}.")
     return flags
+
+
+def _tainted(data: StationData, sites: np.ndarray, faulty: np.ndarray, now: Snapshot) -> np.ndarray:
+    """The sites that kriging would hand a faulty station's forecast."""
+    if not (faulty.any() and now.schema.target_history):
+        return np.zeros(len(sites), bool)
+    stations, weights = kriging.donors(data, sites, now.issue, now.issue + 1)
+    return np.asarray((faulty[stations] & (weights != 0)).any(axis=(0, 1, 3)))
 
 
 def _wild_inputs(now: Snapshot, inputs: list[str]) -> dict[str, np.ndarray]:

@@ -114,9 +114,7 @@ def _calibrate(model: Model, run: Run, store: Location | None) -> Uncertainty:
     from wlstme.training.assessment import training_data
     from wlstme.training.calibrating import fit_uncertainty
 
-    if not (
-        model.quantiles or kriging.applies(model)
-    ):  # nothing to calibrate, and no chances to give
+    if not (model.quantiles or kriging.applies(model)):
         return Uncertainty.uncalibrated(model.schema, [], model.threshold)
     experiment = run.experiment({"data.store": os.fspath(store)} if store else {})
     try:

@@ -82,9 +82,11 @@ def load(folder: Path) -> Trained:
             "run or a checkpoint."
         )
     trained = Trained.of_run(run)
-    if trained.model.quantiles and not (folder / UNCERTAINTY_FILE).exists():
+    fitted = trained.model.quantiles or kriging.applies(trained.model)
+    if fitted and not (folder / UNCERTAINTY_FILE).exists():
         say(
-            f"The quantiles are not calibrated, because {folder} was not scored: `wlstme evaluate`."
+            f"Quantiles are not calibrated, nor sites kriged, because {folder} was not scored: "
+            "`wlstme evaluate`."
         )
     return trained
 
@@ -95,7 +97,7 @@ def _issue(trained: Trained, now: Snapshot) -> xr.Dataset:
     prediction = _predict(trained, data, [stations, sites], now.issue)
     inputs = readiness.inputs_of(trained.model)
     readiness.require_units(now, inputs)  # only now, when the values that it needs have been read
-    flags = degraded(now, data.graph, inputs)
+    flags = degraded(now, data, inputs)
     return as_dataset(trained, data, now, np.r_[stations, sites], prediction, flags)
 
 

@@ -18,11 +18,10 @@ class WeatherStep(nn.Module):
 
     def __init__(self, sizes: Sizes, hidden: int) -> None:
         super().__init__()
-        width = 2 * sizes.layout.weather * (sizes.layout.horizon + 1)
-        self.fuse = nn.Linear(
-            width + 2 * sizes.layout.weather * sizes.layout.horizon, hidden, bias=False
-        )
-        self.direct = nn.Linear(width, sizes.layout.targets, bias=False)
+        now = 2 * sizes.layout.weather
+        ahead = changes = now * sizes.layout.horizon
+        self.fuse = nn.Linear(now + ahead + changes, hidden, bias=False)
+        self.direct = nn.Linear(now + ahead, sizes.layout.targets, bias=False)
         nn.init.zeros_(self.direct.weight)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:

@@ -91,7 +91,8 @@ class Network(nn.Module):
     """Uniform random numbers wanted for each stream and time step."""
     replayable: bool = False
     """Whether a GPU may record one training step and replay it, which is several times as fast.
-    `forward` must then never branch on a value, copy to the host or update a buffer."""
+    `forward` must then never branch on a value, copy to the host or update a buffer, and must take
+    its random numbers from `Inputs.noise`."""
 
     def forward(self, inputs: Inputs, state: Tensor) -> Outputs:
         """Advance the state over the window, and forecast at its issue times."""

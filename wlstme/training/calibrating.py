@@ -19,8 +19,8 @@ from wlstme.models import Model, Prediction
 MOST_FORECASTS = 120_000
 """The validation sample, in stations times issue times."""
 MOST_HIDDEN = 30_000
-"""The sample at stations that are hidden, a share of them in each of `TURNS`."""
-TURNS = 5
+"""The sample at stations that are hidden, a share of them in each of `FOLDS`."""
+FOLDS = 5
 BLOCK_STATIONS = 24
 """Neighbours err together, so more blocks of fewer stations tell more."""
 NEAR_BOUND = 0.01
@@ -40,8 +40,8 @@ def fit_uncertainty(
     if calibrates or kriging.applies(model):
         spans = _spans(model, data, periods.validation)
         shares, hidden = _at_sites(model, data, spans)
-    if calibrates:
-        factors = _factors(model.quantiles, _at_stations(model, data, spans), hidden).round(4)
+        if calibrates:
+            factors = _factors(model.quantiles, _at_stations(model, data, spans), hidden).round(4)
     targets = {}
     for position, (name, outlook) in enumerate(plain.targets.items()):
         events = [*outlook.events, *events_of(data, periods.training, settings, name)]
@@ -89,15 +89,15 @@ def _at_sites(model: Model, data: StationData, spans: list[Span]) -> tuple[np.nd
     power = 1 if getattr(model.settings, "loss", "mae") == "mae" else 2
     errors = np.zeros((len(shares), len(targets)))
     counts = np.array([_no_stretches(model)] * len(shares))
-    for turn in range(min(TURNS, len(visible)) if len(visible) > 1 else 0):
-        chosen, phase = visible[turn::TURNS], (turn + 0.5) / TURNS
+    for fold in range(min(FOLDS, len(visible)) if len(visible) > 1 else 0):
+        chosen, phase = visible[fold::FOLDS], (fold + 0.5) / FOLDS
         veiled = _hiding(data, chosen)
-        for stations, start, stop in _sample(data, chosen, spans, MOST_HIDDEN // TURNS, phase):
+        for stations, start, stop in _sample(data, chosen, spans, MOST_HIDDEN // FOLDS, phase):
             tile, observed = veiled.graph.tile(stations), data.targets(stations, start, stop)
             own = model.predict(veiled, tile, start, stop)
-            gaps = kriging.gaps(model, veiled, tile, start, own.point) if shares.any() else 0
+            shifts = kriging.shifts(model, veiled, tile, start, own.point) if shares.any() else 0
             for number, share in enumerate(shares):
-                moved = kriging.moved(model, own, share * gaps) if share else own
+                moved = kriging.moved(model, own, share * shifts) if share else own
                 missed = np.abs(moved.point - observed.transpose(1, 3, 0, 2)) ** power
                 errors[number] += np.nansum(missed, axis=(0, 1, 2), dtype=float)
                 counts[number] += _stretches(model, moved, observed)
@@ -138,7 +138,7 @@ def _sample(
         return [(group, a, b) for group in members if group.size for a, b in spans][mine]
     count = max(1, len(spans) * len(groups) * most // forecasts)
     places = ((np.arange(count) + phase) / count * len(spans)).astype(int)
-    turns = (np.arange(count) + int(phase * count * TURNS)) * 7_919 % len(groups)
+    turns = (np.arange(count) + int(phase * count * FOLDS)) * 7_919 % len(groups)
     chosen = [spans[place] for place in places.tolist()]
     return [(groups[turn], a, b) for turn, (a, b) in zip(turns.tolist(), chosen, strict=True)][mine]
 

@@ -174,7 +174,8 @@ def _train(
                 raise
             say(str(paused))
             raise KeyboardInterrupt from None
-        finally:
+        finally:  # Lightning skips these after an exception, such as a pruned trial's
+            module.teardown("fit")
             datamodule.teardown("fit")
 
 

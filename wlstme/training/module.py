@@ -61,7 +61,7 @@ class StreamModule(LightningModule):
         # Not a buffer: DDP would overwrite every rank's state with the first rank's.
         self.state: Tensor | None = None
         self.register_buffer("issues", torch.arange(plan.length)[:, None], persistent=False)
-        self.replays, self._replay = False, None
+        self.replayable, self._replay = False, None
         self._statistics = forecaster.statistics()
         self._trained: list[Tensor] = list(forecaster.parameters())
         self._averaged: list[Tensor] = list(self.average.parameters())
@@ -75,7 +75,7 @@ class StreamModule(LightningModule):
         visit, turn = divmod(self.global_step, self.plan.turns)
         state, spread_at = self.state[:, turn], self.issues[(visit + turn) % self.plan.length]
         batch = batch | {"state": state, "spread_at": spread_at}
-        if self.replays and not self._replay:
+        if self.replayable and not self._replay:
             self._replay = Replay(self.forecaster, self._complete, self._step, batch)
         loss, after = self._replay(batch) if self._replay else self._plain(batch)
         state.copy_(after.view_as(state))
@@ -111,14 +111,16 @@ class StreamModule(LightningModule):
 
     def transfer_batch_to_device(self, batch: Batch, *args: Any, **kwargs: Any) -> Batch:
         """A replay copies the batch itself, sets the gradients and sums them over the ranks."""
-        return batch if self.replays else super().transfer_batch_to_device(batch, *args, **kwargs)
+        return (
+            batch if self.replayable else super().transfer_batch_to_device(batch, *args, **kwargs)
+        )
 
     def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
-        if not self.replays:
+        if not self.replayable:
             super().optimizer_zero_grad(*args, **kwargs)
 
     def backward(self, *args: Any, **kwargs: Any) -> None:
-        if not self.replays:
+        if not self.replayable:
             super().backward(*args, **kwargs)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -181,7 +183,7 @@ class StreamModule(LightningModule):
         if self.state is not None:
             self.state = self.state.to(self.device)
         steady = all(member.replayable for member in self.forecaster.members)
-        self.replays = self.on_gpu and steady and not torch.is_anomaly_enabled()
+        self.replayable = self.on_gpu and steady and not torch.is_anomaly_enabled()
 
-    def on_train_end(self) -> None:
+    def teardown(self, stage: str) -> None:
         self._replay = None

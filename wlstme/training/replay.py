@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from datamodules.errors import UserError
 from datamodules.lightning import Batch
 from wlstme.cluster import ranks
 from wlstme.nn.forecaster import Forecaster
@@ -46,6 +47,13 @@ class Replay:
             for _ in range(REHEARSALS):
                 self._run()
                 torch.cuda.synchronize()
+        if any(
+            a.data_ptr() != b.data_ptr() for a, b in zip(weights, _trained(self.twin), strict=True)
+        ):
+            raise UserError(
+                "The network moves its weights as it runs, as flatten_parameters() does, so a replay "
+                "would not train them. Take that call out of `forward`, or unset `replayable`."
+            )
         # The loader's threads and NCCL's go on calling CUDA meanwhile.
         with torch.cuda.graph(self.graph, stream=aside, capture_error_mode="thread_local"):
             self.sums, self.state = self._run()

@@ -39,15 +39,17 @@ def suited(
     decodes = isinstance(settings, WlstmeSettings) and bool(schema.future) and schema.horizon > 1
     # A GPU has room for a larger batch, but small data answer one by overfitting.
     fills_gpus = gpus > 0 and root**2 / GPU_BATCHES > CPU_BATCH
-    batch = min(int(root**2 / GPU_BATCHES), GPU_BATCH * gpus) if fills_gpus else 0
-    batch = batch or _batch(schema, root, decodes)
+    if fills_gpus:
+        batch = min(int(root**2 / GPU_BATCHES), GPU_BATCH * gpus)
+    else:
+        batch = _batch(schema, root, decodes)
     # Turns speed up learning, which small data answer by overfitting; on many stations they cost
-    # too much memory.
+    # much memory.
+    few_stations = stations <= MANY_STATIONS
     takes_turns = (
         day > 1
         and schema.target_history
-        and (decodes or batch > LARGE_BATCH)
-        and stations <= MANY_STATIONS
+        and (decodes or (batch > LARGE_BATCH and few_stations))
         and not fills_gpus
     )
     length = settings.length or _length(schema, batch, decodes, takes_turns)
@@ -56,8 +58,8 @@ def suited(
     patch = max(map(len, data.graph.patches(settings.patch or patch)))
     streams = settings.streams or max(round(batch / (patch * length)), 4, ranks)
     forecast_seconds = FORECAST_SECONDS + decodes * LEAD_SECONDS * schema.horizon
-    step_seconds = STEP_SECONDS + streams * patch * length * forecast_seconds
-    step_seconds = GPU_STEP_SECONDS if gpus else step_seconds
+    cpu_seconds = STEP_SECONDS + streams * patch * length * forecast_seconds
+    step_seconds = GPU_STEP_SECONDS if gpus else cpu_seconds
     steps = min(5.5 * root / math.sqrt(max(day / 8, 1)), MOST_SECONDS / step_seconds)
     steps = settings.steps or max(int(steps), 300)
     short, few = (200 * max(day / 6, 1) / issue_times) ** 2, 3_500 / root**2
@@ -68,7 +70,7 @@ def suited(
         "length": length,
         "patch": patch,
         "streams": streams,
-        "turns": (8 if batch >= LARGE_BATCH else 4) if takes_turns else 1,
+        "turns": (8 if batch >= LARGE_BATCH and few_stations else 4) if takes_turns else 1,
         "steps": steps,
         "members": _members(steps * step_seconds),
         "heads": 2 * wider,
