@@ -3,7 +3,7 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo lint test test-full test-oldest stores reference \
+.PHONY: install demo lint test test-gpu test-full test-oldest stores reference \
 	benchmark-throughput benchmark-gpu benchmark-race benchmark-accuracy
 
 install: .venv/installed
@@ -30,6 +30,9 @@ lint: .venv/installed-dev
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
+
+test-gpu: .venv/installed-dev
+	$(BIN)/pytest -q -m gpu
 
 test-full: test
 	$(BIN)/pytest -q -m slow

@@ -15,9 +15,13 @@ from benchmarks.rivals import run_peer
 from benchmarks.throughput import STATIONS, ours, plume
 from datamodules.console import console
 from wlstme.nn.wlstme import WlstmeNetwork
+from wlstme.runs import Run
+from wlstme.training import fitting
 
 STREAMS = (8, 44, 176)
 """A stream of 46 stations x 4 steps has as many forecasts as a peer's window of all stations."""
+HOP_SECONDS, BYTES_A_SECOND = 20e-6, 10e9
+"""Assumed of a ring all-reduce between GPUs; not measured."""
 VARIANTS = {
     "wlstme": ("past", 1_200, {}),
     "in float32": ("past", 600, {"trainer.precision": "32-true"}),
@@ -33,12 +37,24 @@ def speed(store, variant, streams, out):
     with ExitStack() as stack:
         if variant == "without the CUDA graph":
             stack.enter_context(patch.object(WlstmeNetwork, "replayable", False))
+        if variant == "streamed from the cache":
+            stack.enter_context(patch.object(fitting, "HELD_SHARE", 0))
         overrides = overrides | batch | {"trainer.accelerator": "cuda"}
         return ours(store, out, role, steps, overrides, time.perf_counter)[0]
 
 
 def row(name, cells):
     print(f"{name:28}", *(f"{cell:>12,.0f}" for cell in cells), flush=True)
+
+
+def estimate(speeds, run):
+    """Scaling to more GPUs, each with such a batch, from one's step and the gradient's size."""
+    size = 4 * sum(weight.numel() for weight in Run(run).load_model().forecaster.parameters())
+    print(f"\nAn estimate with future weather, for {size / 1e6:.2f} MB of gradients")
+    for gpus in (1, 8, 16, 64):
+        exchange = 2 * (gpus - 1) * (HOP_SECONDS + size / gpus / BYTES_A_SECOND)
+        alone = zip((streams * STATIONS for streams in STREAMS), speeds, strict=True)
+        row(f"{gpus} GPUs", [gpus * batch / (batch / one + exchange) for batch, one in alone])
 
 
 def main():
@@ -52,10 +68,13 @@ def main():
             speeds[variant] = [speed(store, variant, n, folder / f"{variant}-{n}") for n in STREAMS]
             row(variant, speeds[variant])
         peers = run_peer("gpu", folder / f"wlstme-{STREAMS[0]}")
-    for name, cells in peers.items():
-        row(f"tsl {name}", cells)
-    ratios = (own / max(rest) for own, *rest in zip(speeds["wlstme"], *peers.values(), strict=True))
-    print(f"{'times the fastest peer':28}", *(f"{ratio:>12.1f}" for ratio in ratios))
+        for name, cells in peers.items():
+            row(f"tsl {name}", cells)
+        ratios = (
+            own / max(rest) for own, *rest in zip(speeds["wlstme"], *peers.values(), strict=True)
+        )
+        print(f"{'times the fastest peer':28}", *(f"{ratio:>12.1f}" for ratio in ratios))
+        estimate(speeds["with future weather"], folder / f"with future weather-{STREAMS[0]}")
 
 
 if __name__ == "__main__":

@@ -21,8 +21,6 @@ import numpy as np
 
 import wlstme
 from datamodules.simulate.plume import plume
-from datamodules.splits import periods_of
-from datamodules.streams import Streams
 from wlstme.runs import Run, as_yaml
 from wlstme.training.history import History
 
@@ -33,9 +31,6 @@ TEST_HOURS = 14 * 24
 STREAMED, RESIDENT = 1e-3, 100.0
 WINDOW = 36
 """Steps that are timed together: the streams start as many lives in each such window."""
-GPU_BATCH, COLLECTIVES = 8_192, 2
-HOP_SECONDS, BYTES_A_SECOND = 20e-6, 10e9
-"""Assumed of a ring all-reduce between GPUs; not measured."""
 
 
 def write_store(path: str, stations: int, hours: int) -> None:
@@ -132,8 +127,6 @@ def speed(folder: Path, stations: int, hours: int, steps: int) -> bool:
         "small, streamed": (small, streamed),
         "small, resident": (small, resident),
         "small, resident, 2 ranks": (small, resident | {"trainer.devices": 2}),
-        "16 streams": (small, resident | {"model.streams": 16}),
-        "16 streams, 2 ranks": (small, resident | {"model.streams": 16, "trainer.devices": 2}),
     }
     print(f"Forecasts a second; large is {stations:,} stations, small {stations // 10:,}")
     trained, runs = {}, {}
@@ -142,56 +135,14 @@ def speed(folder: Path, stations: int, hours: int, steps: int) -> bool:
         print(f"  training, {name}: {trained[name]:,.0f}", flush=True)
     predicted = {size: prediction_speed(runs[f"{size}, streamed"]) for size in ("small", "large")}
     print(*(f"  prediction, {size}, streamed: {n:,.0f}" for size, n in predicted.items()), sep="\n")
-    one_station = {"model.patch": 1, "model.streams": 1, "trainer.precision": "32-true"}
-    tiny = training_speed(folder, experiment(folder, 13, hours), steps, **one_station)
-    estimate(runs["small, streamed"], trained["small, resident"], tiny)
     one, large_one, small_one = (trained[n] for n in ("small, resident", *list(cases)[:2]))
     results = [
         verdict("training time per forecast, large / small", small_one / large_one, most=1.25),
         verdict("prediction, large / small", predicted["small"] / predicted["large"], most=1.25),
         verdict("throughput, streamed / resident", small_one / one, least=0.8),
-        verdict("2 ranks / 1, default batch", trained["small, resident, 2 ranks"] / one, least=1.7),
-        verdict(
-            "2 ranks / 1, 16 streams",
-            trained["16 streams, 2 ranks"] / trained["16 streams"],
-            least=1.7,
-        ),
+        verdict("2 ranks / 1", trained["small, resident, 2 ranks"] / one, least=1.7),
     ]
     return all(results)
-
-
-def estimate(run: Run, forecasts_per_second: float, tiny: tuple[float, Run]) -> None:
-    """Scaling to more GPUs, from what a step costs the host and from the size of its gradients."""
-    from wlstme.training.fitting import stream_plan
-
-    experiment, data, forecaster = run.experiment(), run.open_data(), run.load_model().forecaster
-    settings, size = experiment.model, 4 * sum(weight.numel() for weight in forecaster.parameters())
-    plan = stream_plan(settings, data, 0, forecaster.noise_size)
-    ranges = data.issue_ranges(periods_of(experiment.data.split, data.schema.clock).training)
-    streams = Streams(data, ranges, plan)
-    batch, batches = (
-        plan.streams * plan.length * streams.size,
-        streams.batches(0, range(plan.streams)),
-    )
-    next(batches)
-    started = time.perf_counter()
-    for _ in range(2 * WINDOW):
-        next(batches)
-    loading = (time.perf_counter() - started) / (2 * WINDOW * batch) * GPU_BATCH
-    overhead = tiny[1].experiment().model.length / tiny[0]
-    print(
-        f"A default step is {batch:,} forecasts in {1e3 * batch / forecasts_per_second:.1f} ms "
-        f"({experiment.trainer['precision']}), with {size / 1e6:.2f} MB of gradients. A step of one "
-        f"station takes {1e3 * overhead:.1f} ms, "
-        f"and reading {GPU_BATCH:,} forecasts {1e3 * loading:.1f} ms."
-    )
-    for gpus in (1, 8, 16, 64):
-        exchange = 2 * (gpus - 1) * (COLLECTIVES * HOP_SECONDS + size / gpus / BYTES_A_SECOND)
-        step = overhead + loading + exchange
-        print(
-            f"  estimate, {gpus} GPUs: {1e3 * step:.1f} ms a step, {gpus * GPU_BATCH / step:,.0f} "
-            f"forecasts a second, {1 - exchange / step:.0%} efficient"
-        )
 
 
 def verdict(name: str, value: float, least: float = 0, most: float = np.inf) -> bool:

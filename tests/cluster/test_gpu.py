@@ -9,6 +9,7 @@ import torch
 
 import wlstme
 from datamodules.lightning import one_ahead
+from datamodules.tickets import TicketStreams
 from tests.cluster.conftest import metrics, weights
 from wlstme.cluster import launch
 from wlstme.evaluation.results import Results
@@ -129,6 +130,19 @@ def test_a_gpu_resumes_exactly_wherever_the_data_lie(config, exact, tmp_path, mo
     monkeypatch.setattr(fitting, "HELD_SHARE", 0)
     broken = wlstme.train(config, tmp_path / "broken", exact | MIXED, test=False)
     np.testing.assert_array_equal(weights(broken), weights(whole))
+
+
+@needs_gpus(1)
+def test_a_cache_goes_to_the_gpu_for_a_run_that_reads_it_all(config, exact, tmp_path, monkeypatch):
+    held, blocks = [], TicketStreams.blocks
+    monkeypatch.setattr(TicketStreams, "blocks", lambda it: held.append(it) or blocks(it))
+    wlstme.train(config, tmp_path / "short", exact | STREAMED, test=False)
+    assert not held
+    long = exact | {"model.steps": 400}
+    cached = wlstme.train(config, tmp_path / "cached", long | STREAMED, test=False)
+    assert held
+    resident = wlstme.train(config, tmp_path / "resident", long, test=False)
+    np.testing.assert_array_equal(weights(cached), weights(resident))
 
 
 @needs_gpus(1)

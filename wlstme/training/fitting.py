@@ -148,7 +148,7 @@ def _train(
     periods = [job.periods.training, *[job.periods.validation] * bool(refit)]
     spans = [span for part in periods for span in data.issue_ranges(part)]
     streams = Streams(data, spans, plan)
-    datamodule = _datamodule(streams, device)
+    datamodule = _datamodule(streams, device, end - (refit.first if refit else 0))
     module = StreamModule(forecaster, settings, datamodule, refit)
     if chosen.gradient_clip_val is not None:
         module.clip_norm = chosen.gradient_clip_val or math.inf
@@ -179,12 +179,16 @@ def _train(
             datamodule.teardown("fit")
 
 
-def _datamodule(streams: Streams, device: torch.device) -> StationDataModule:
-    """Data in the host's memory go to the GPU too if they fit with ease. The batches are the same."""
-    resident = isinstance(streams.data.table, ResidentTable)
-    if resident and device.type == "cuda":
-        tickets = TicketStreams(streams.data, streams.ranges, streams.plan)
-        if tickets.held_bytes() < HELD_SHARE * torch.cuda.mem_get_info(device)[0]:
+def _datamodule(streams: Streams, device: torch.device, steps: int) -> StationDataModule:
+    """Data that fit with ease go to the GPU, unless they lie on disk and so few steps would read
+    only a part of them. The batches are the same."""
+    data, plan = streams.data, streams.plan
+    resident = isinstance(data.table, ResidentTable)
+    if device.type == "cuda":
+        tickets = TicketStreams(data, streams.ranges, plan)
+        read = steps * plan.streams * plan.length * streams.size // ranks.count()
+        pays = resident or read > len(data.graph.ids) * len(tickets.span)
+        if pays and tickets.held_bytes() < HELD_SHARE * torch.cuda.mem_get_info(device)[0]:
             return StationDataModule(tickets, ENDLESS)
     return StationDataModule(streams, ENDLESS, streamed=not resident)
 
