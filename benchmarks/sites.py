@@ -1,6 +1,6 @@
 """Forecasts at stations that the model never saw, against interpolating its other forecasts.
 
-    python benchmarks/sites.py [--config FILE] [--out RUN] [overrides]
+    python -m benchmarks.sites [--config FILE] [--out RUN] [overrides]
 
 A fifth of the stations is held out of training and hidden in the test period, exactly as a place
 in `--sites` is. Both methods are scored on the same observed values, at all leads.

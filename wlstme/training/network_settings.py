@@ -26,7 +26,7 @@ class NetworkSettings(ModelSettings):
     rate: float = Field(3e-3, gt=0)
     """The highest learning rate."""
     weight_decay: float | None = Field(None, ge=0)
-    """AdamW's weight decay. Default: from 0.05 for long records to 1 for short ones."""
+    """AdamW's weight decay. Default: from 0.05 for long records to 1 for short or small ones."""
     averaging: float = Field(0.1, ge=0, le=1)
     """Forecasts use a moving average of the weights over this share of the steps so far."""
     steps: int | None = Field(None, ge=1)
