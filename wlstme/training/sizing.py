@@ -52,6 +52,7 @@ def suited(
         and (decodes or (batch > LARGE_BATCH and few_stations))
         and not fills_gpus
     )
+    turns = 2 if not few_stations else 8 if batch >= LARGE_BATCH else 4
     length = settings.length or _length(schema, batch, decodes, takes_turns)
     # Small patches vary a batch in time, but on a large network they are mostly halo.
     patch = max(min(batch // length // 20, 24), stations // 4, 13)
@@ -70,7 +71,7 @@ def suited(
         "length": length,
         "patch": patch,
         "streams": streams,
-        "turns": (8 if batch >= LARGE_BATCH and few_stations else 4) if takes_turns else 1,
+        "turns": turns if takes_turns else 1,
         "steps": steps,
         "members": _members(steps * step_seconds),
         "heads": 2 * wider,
