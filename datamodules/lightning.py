@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 from pytorch_lightning import LightningDataModule
 
+from datamodules.parallel import one_ahead
 from datamodules.streams import Arrays, Streams
 from datamodules.tickets import TicketStreams
 
-T = TypeVar("T")
 Batch = dict[str, torch.Tensor]
 
 
@@ -62,14 +61,6 @@ class StreamLoader:
     def _tensors(self, arrays: Arrays) -> Batch:
         batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
         return {name: part.pin_memory() for name, part in batch.items()} if self.pinned else batch
-
-
-def one_ahead(items: Iterator[T], thread: ThreadPoolExecutor) -> Iterator[T]:
-    """Endless items, each made in a thread while the one before is in use."""
-    coming = thread.submit(items.__next__)
-    while True:
-        item, coming = coming.result(), thread.submit(items.__next__)
-        yield item
 
 
 def joined(blocks: Iterator[Arrays], device: torch.device) -> Batch:

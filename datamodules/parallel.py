@@ -1,6 +1,7 @@
-"""Dividing a pass over a store among processes and Dask's workers."""
+"""Dividing a pass over a store among threads, processes and Dask's workers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -81,3 +82,11 @@ def _on_threads(tasks: list[Any], team: Team, doing: str) -> list[Any]:
         row = bar.add_task(doing, total=len(keys))
         with Callback(posttask=lambda key, *_: bar.advance(row, key in keys)):
             return list(dask.compute(*tasks, num_workers=threads))
+
+
+def one_ahead(items: Iterator[T], thread: Executor) -> Iterator[T]:
+    """The items, each made in a thread while the one before is in use. None of them is None."""
+    coming = thread.submit(next, items, None)
+    while (item := coming.result()) is not None:
+        coming = thread.submit(next, items, None)
+        yield item

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from datamodules.ingest.recipe import Source
 from datamodules.ingest.rows import TableReader
 from datamodules.ingest.tables import Pending
 from datamodules.ingest.times import TimeReader, time_columns
+from datamodules.parallel import one_ahead
 
 Found = TypeVar("Found")
 
@@ -31,13 +33,21 @@ def read_tables(
     for table, blocks, layout in _opened(files, study, context):
         reader, done = TableReader(table, layout, times, gathering), 0
         gathering.zone = gathering.zone or table.zone
-        for block in blocks:
+        for block in _parsed_ahead(blocks, reader):
             reader.read(block)
             context.progress.advance(task, table.done - done)
             done = table.done
         reader.finish()
     context.progress.remove_task(task)
     return gathering.panels()
+
+
+def _parsed_ahead(blocks: Iterator[pl.DataFrame], reader: TableReader) -> Iterator[pl.DataFrame]:
+    """The reader's first rows settle how the rest are parsed, which a thread then does ahead."""
+    while not reader.kept and (block := next(blocks, None)) is not None:
+        yield block
+    with ThreadPoolExecutor(1) as thread:
+        yield from one_ahead(blocks, thread)
 
 
 def _opened(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -125,11 +126,18 @@ def _fill(
     size = max(1, panel.slab_rows(group) // chunk) * chunk
     rows, any_value = np.searchsorted(axis, times), False
     slabs = np.split(rows, np.flatnonzero(np.diff(rows // size)) + 1)
-    for slab in context.progress.track(slabs, description="Writing"):
-        for i in range(0, len(names), group):
-            for name, values in panel.read(
-                axis[slab[0] : slab[-1] + 1], names[i : i + group]
-            ).items():
-                writer.write(name, slab[0], values)
-                any_value = any_value or not np.isnan(values).all()
+    with ThreadPoolExecutor(1) as thread:  # it writes while the next slab is read
+        writing: list[Future[None]] = []
+        for slab in context.progress.track(slabs, description="Writing"):
+            for i in range(0, len(names), group):
+                arrays = panel.read(axis[slab[0] : slab[-1] + 1], names[i : i + group])
+                _finish(writing)
+                writing = [thread.submit(writer.write, n, slab[0], v) for n, v in arrays.items()]
+                any_value = any_value or not all(np.isnan(v).all() for v in arrays.values())
+        _finish(writing)
     return any_value
+
+
+def _finish(writes: list[Future[None]]) -> None:
+    for write in writes:
+        write.result()

@@ -1,4 +1,3 @@
-import itertools
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +7,7 @@ import pytest
 import torch
 
 import wlstme
-from datamodules.lightning import one_ahead
+from datamodules.parallel import one_ahead
 from datamodules.tickets import TicketStreams
 from tests.cluster.conftest import metrics, weights
 from wlstme.cluster import launch
@@ -46,9 +45,9 @@ def exact():
 
 
 def test_batches_are_made_in_order_and_in_another_thread():
-    made = ((number, threading.get_ident()) for number in itertools.count())
+    made = ((number, threading.get_ident()) for number in range(5))
     with ThreadPoolExecutor(1) as thread:
-        numbers, threads = zip(*itertools.islice(one_ahead(made, thread), 5), strict=True)
+        numbers, threads = zip(*one_ahead(made, thread), strict=True)
     assert numbers == (0, 1, 2, 3, 4) and threading.get_ident() not in threads
 
 
