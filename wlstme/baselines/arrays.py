@@ -1,4 +1,4 @@
-"""The baselines' saved state: `.npz` files without pickle."""
+"""A model's saved state: `.npz` files without pickle."""
 
 from pathlib import Path
 from typing import Any

@@ -6,7 +6,6 @@ import os
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
-from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from datamodules.schema import Schema
 from datamodules.splits import Periods
 from datamodules.station_data import StationData
 from datamodules.windows import Layout
+from wlstme.baselines.arrays import read_arrays, write_arrays
 from wlstme.cluster import launch
 from wlstme.config import Experiment
 from wlstme.models import Job
@@ -112,15 +112,14 @@ class NetworkModel(StreamModel):
             (EARLIER, self.before_refit),
         ]:
             if weights:
-                arrays: Any = {name: weight.cpu().numpy() for name, weight in weights.items()}
-                np.savez(folder / file, **arrays)
+                write_arrays(folder / file, {name: w.cpu().numpy() for name, w in weights.items()})
 
     def load(self, folder: Path) -> None:
         try:
             self.forecaster.load_state_dict(_read_weights(folder / WEIGHTS))
             if (folder / EARLIER).exists():
                 self.before_refit = _read_weights(folder / EARLIER)
-        except (RuntimeError, ValueError, EOFError, BadZipFile):
+        except (RuntimeError, UserError):
             raise UserError(
                 f"The weights in {folder} are damaged, or the run's model settings were edited. "
                 "Restore them, or delete that folder and run `wlstme train` again."
@@ -128,8 +127,7 @@ class NetworkModel(StreamModel):
 
 
 def _read_weights(path: Path) -> dict[str, torch.Tensor]:
-    with np.load(path) as stored:
-        return {name: torch.tensor(stored[name]) for name in stored}
+    return {name: torch.tensor(array) for name, array in read_arrays(path).items()}
 
 
 class Wlstme(NetworkModel):
