@@ -9,6 +9,7 @@ import pandas as pd
 
 from datamodules.errors import UserError, listing
 from datamodules.graph import Graph
+from wlstme.kriging import why_no_sites
 from wlstme.models import Model
 
 MAX_SITES = 50_000
@@ -18,19 +19,12 @@ SitesLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 def require_sites_model(model: Model) -> None:
     """Refuse a model that has not learned to forecast a place from the stations around it."""
-    name, schema = model.settings.name, model.schema
-    if schema.edges:
-        reason = "its neighbours come from data.edges, which do not reach a site"
-    elif not schema.features.neighbours:
-        reason = "it has no neighbours"
-    elif not getattr(model.settings, "hide", 0):
-        reason = "it was not trained with stations hidden"
-    else:
-        return
-    raise UserError(
-        f"--sites: this {name} model cannot forecast places with no monitor, because {reason}. "
-        "Train wlstme on the nearest neighbours, with model.hide above 0 (the default)."
-    )
+    if reason := why_no_sites(model):
+        raise UserError(
+            f"--sites: this {model.settings.name} model cannot forecast places with no monitor, "
+            f"because {reason}. Train wlstme on the nearest neighbours, with model.hide above 0 "
+            "(the default)."
+        )
 
 
 def read_sites(sites: SitesLike, static: Mapping[str, list]) -> pd.DataFrame:
