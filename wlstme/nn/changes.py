@@ -12,7 +12,7 @@ SPAN, ANOMALY = 4, 2
 
 def step_gain(per_day: int) -> float:
     """The gain of a change over one time step, which is smaller the shorter the step."""
-    return 3 * max(per_day, 1) ** (1 / 3)
+    return 3 * per_day ** (1 / 3)
 
 
 def enlarged(change: Tensor, gain: float) -> Tensor:
