@@ -1,7 +1,7 @@
 """A whole forecaster: windows in, forecasts in the targets' own units out."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -12,6 +12,9 @@ from wlstme.nn.network import Network, Sizes
 from wlstme.nn.outage import Outage
 from wlstme.nn.preparation import prepare
 from wlstme.nn.quantiles import QuantileHead
+
+MOST_FOLDS = 10.0
+"""A forecast is at most e to this power times its level, which keeps it finite."""
 
 
 class Scaled(NamedTuple):
@@ -54,8 +57,10 @@ class InverseScaler(nn.Module):
         offset, centre = scaled * self.spread, level * self.spread
         if True not in self.kinds:
             return offset + (self.mean + centre)
-        ratio = offset.clamp(max=10).exp() * (1 + FLOOR) - FLOOR
-        values = ratio * (self.mean * centre.clamp(max=30).exp())
+        usual = self.mean * centre.clamp(max=30).exp()
+        # The gradient of `clamp` takes several times as long.
+        ratio = nn.functional.hardtanh(offset, -torch.inf, MOST_FOLDS).exp()
+        values = torch.addcmul(-FLOOR * usual, ratio, (1 + FLOOR) * usual)
         if False not in self.kinds:
             return values
         return torch.where(self.skewed, values, offset + (self.mean + centre))
@@ -138,14 +143,12 @@ class Forecaster(nn.Module):
             inputs, level = self.prepared(self.outage(batch) if "outage" in batch else batch)
         if state is None:
             state = level.new_zeros(level.shape[0], self.state_size)
-        count, noise = len(self.members), inputs.noise if self.noise_size else None
+        count = len(self.members)
+        noisy = self.noise_size and inputs.noise is not None
+        noises = inputs.noise.chunk(count, 2) if noisy else [None] * count
         results = [
-            member(
-                replace(inputs, noise=None if noise is None else noise.chunk(count, 2)[number]), own
-            )
-            for number, (member, own) in enumerate(
-                zip(self.members, state.chunk(count, 1), strict=True)
-            )
+            member(_with_noise(inputs, noise), own)
+            for member, noise, own in zip(self.members, noises, state.chunk(count, 1), strict=True)
         ]
         point = torch.stack([result.forecast.float() for result in results])
         spreads = [
@@ -157,6 +160,13 @@ class Forecaster(nn.Module):
         extras = [result.auxiliary for result in results if result.auxiliary is not None]
         auxiliary = torch.stack(extras).float().mean() if extras else None
         return Scaled(point, quantiles, level[..., None], auxiliary), after
+
+
+def _with_noise(inputs: Any, noise: Tensor | None) -> Any:
+    """One member's inputs. Unlike `replace`, a copy shares what `Inputs.once` has derived."""
+    own = copy.copy(inputs)
+    object.__setattr__(own, "noise", noise)
+    return own
 
 
 def _at(values: Tensor, issues: Tensor | None) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from wlstme.nn.changes import SPAN, enlarged, step_gain
 from wlstme.nn.network import Inputs, Sizes
+from wlstme.nn.preparation import equal
 
 FROM_NOW = 0.8
 """Weather ahead is mostly taken as its change from now, which holds better in a new season."""
@@ -30,7 +31,8 @@ class WeatherStep(nn.Module):
         weather = _by_lead(_weather(inputs), inputs.lead_index)
         now, ahead = weather[:, :, :1], weather[:, :, 1:]
         if self.outages:  # weather that is not known is taken to stay as it is
-            ahead = torch.where(_by_lead(_lost(inputs), inputs.lead_index)[:, :, 1:], now, ahead)
+            lost = _by_lead(_lost(inputs), inputs.lead_index)[:, :, 1:] > 0
+            ahead = torch.where(torch.cat([lost, lost], dim=-1), now, ahead)
         weather = torch.cat([now, ahead - FROM_NOW * now], dim=2).flatten(2)
         fused = self.fuse(torch.cat([weather, enlarged(ahead - now, SPAN).flatten(2)], dim=2))
         return fused, self.direct(weather)[..., None]
@@ -45,6 +47,7 @@ class WeatherDecoder(nn.Module):
     """
 
     walk: Tensor
+    """The first lead of every stride, then the second of every stride, and so on."""
 
     def __init__(self, sizes: Sizes, summary: int, hidden: int, drift: bool, outages: bool) -> None:
         super().__init__()
@@ -53,45 +56,65 @@ class WeatherDecoder(nn.Module):
         self.wind, self.leads = layout.future_wind if drift else (), layout.leads
         self.gain = step_gain(layout.per_day)
         stride = min(-(-self.leads // STRIDES), LONGEST_STRIDE)
-        self.strides = -(-self.leads // stride)
+        self.stride, self.strides = stride, -(-self.leads // stride)
         walk = torch.arange(1, 1 + self.strides * stride).clamp(max=self.leads)
-        self.register_buffer("walk", walk, persistent=False)
+        self.register_buffer("walk", walk.view(-1, stride).t().flatten(), persistent=False)
         self.ahead = nn.Linear(
             stride * (width + 4 * layout.weather + bool(self.wind) + outages), hidden
         )
         self.now = nn.Linear(width, hidden, bias=False)
         self.start = nn.Linear(summary, 3 * hidden)
-        self.lstm = nn.LSTM(hidden, hidden, batch_first=True)
+        self.lstm = nn.LSTM(hidden, hidden)
         self.out = nn.Linear(hidden, stride * 2 * layout.targets)
         self.out.weight.data *= 0.3
 
     def forward(self, inputs: Inputs, summary: Tensor, slope: Tensor | None) -> Tensor:
         """Forecasts on (batch, issue, target, lead). `slope` is on (batch, issue, 2)."""
-        known = torch.cat([inputs.future, inputs.regional_future], dim=-1)
-        weather = _weather(inputs)
-        now, rows = inputs.lead_index[:, 0], inputs.lead_index.index_select(1, self.walk)
-        context, hidden, cell = self.start(summary).chunk(3, dim=-1)
-        context = context + self.now(known.index_select(1, now))
-        last_step = enlarged(weather[:, 1:] - weather[:, :-1], self.gain)
-        since_now = _by_lead(weather, rows) - weather.index_select(1, now)[:, :, None]
-        columns = [known[:, 1:], last_step]
-        if self.outages:  # weather that is not known is taken to stay as it is
-            lost = _lost(inputs)
-            share = lost[:, 1:].float().mean(2, keepdim=True)
-            columns[1:] = [last_step * ~(lost[:, 1:] | lost[:, :-1]), share]
-            since_now = since_now * _by_lead(1 - lost.float(), rows)
-        ahead = _by_lead(torch.cat(columns, dim=-1).to(summary.dtype), rows - 1)
-        parts = [ahead, enlarged(since_now, SPAN).to(ahead.dtype)]
-        if self.wind and slope is not None:
-            u, v = (ahead[..., inputs.future.shape[2] + at, None] for at in self.wind)
-            parts.append((u * slope[:, :, None, :1] + v * slope[:, :, None, 1:]).to(ahead.dtype))
-        strides = torch.cat(parts, dim=3).view(*ahead.shape[:2], self.strides, -1)
-        steps = self.ahead(strides) + context[:, :, None]
-        state = (hidden.tanh().flatten(0, 1)[None], cell.flatten(0, 1)[None].contiguous())
-        decoded, _ = self.lstm(steps.relu().flatten(0, 1), state)
-        outputs = self.out(decoded).reshape(*ahead.shape[:3], -1)[:, :, : self.leads]
-        change, kept = outputs.transpose(2, 3).chunk(2, dim=2)
+        key = (WeatherDecoder, self.wind, self.outages, summary.dtype)
+        now, ahead = inputs.once(key, lambda: self._read(inputs, slope, summary.dtype))
+        context, hidden, cell = self.start(summary.transpose(0, 1).flatten(0, 1)).chunk(3, dim=1)
+        context = context + self.now(now)
+        steps = self.ahead(ahead).view(self.strides, -1, context.shape[1]) + context
+        # This is tanh, which a CPU takes thrice as long for.
+        hidden = (2 * hidden.float()).sigmoid() * 2 - 1
+        state = (hidden.to(cell.dtype)[None], cell[None].contiguous())
+        outputs = self.out(self.lstm(steps.relu_(), state)[0])
+        outputs = outputs.view(self.strides, summary.shape[1], summary.shape[0], self.stride, -1)
+        change, kept = outputs.permute(2, 1, 4, 0, 3).flatten(3)[..., : self.leads].chunk(2, dim=2)
         return change + kept * inputs.last[..., None]
+
+    def _read(
+        self, inputs: Inputs, slope: Tensor | None, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        """What is known now, on (issue x batch, channel), and for each stride, on (stride x issue
+        x batch, lead x channel). The batch lies last in memory, so that all rows are long."""
+        future, regional = _batch_last(inputs.future), _batch_last(inputs.regional_future)
+        known, weather = (
+            torch.cat([future, regional]),
+            torch.cat([future[: regional.shape[0]], regional]),
+        )
+        now, rows = inputs.lead_index[:, 0], inputs.lead_index.t().index_select(0, self.walk)
+
+        def by_lead(values: Tensor, rows: Tensor) -> Tensor:
+            return values.index_select(1, rows.flatten()).unflatten(1, (len(self.walk), -1))
+
+        last_step = enlarged(weather[:, 1:] - weather[:, :-1], self.gain)
+        since_now = enlarged(by_lead(weather, rows) - weather.index_select(1, now)[:, None], SPAN)
+        columns, since_now = [known[:, 1:], last_step], since_now.to(dtype)
+        if self.outages:  # weather that is not known is taken to stay as it is
+            lost = _batch_last(_lost(inputs))
+            seen = torch.cat([1 - lost] * 2)
+            columns[1:] = [last_step * seen[:, 1:] * seen[:, :-1], lost[:, 1:].mean(0, True)]
+            since_now = since_now * by_lead(seen.to(dtype), rows)
+        ahead = by_lead(torch.cat(columns).to(dtype), rows - 1)
+        parts = [ahead, since_now]
+        if self.wind and slope is not None:
+            u, v = (ahead[inputs.future.shape[2] + at] for at in self.wind)
+            east, north = slope.permute(2, 1, 0).contiguous().unbind()
+            parts.append((u * east + v * north).to(dtype)[None])
+        parts = [x.view(x.shape[0], self.stride, -1).transpose(0, 1) for x in parts]
+        known_now = known.index_select(1, now).flatten(1).to(dtype)
+        return known_now.t(), torch.cat(parts, dim=1).flatten(0, 1).t()
 
 
 class Baseline(nn.Module):
@@ -147,9 +170,14 @@ def _weather(inputs: Inputs) -> Tensor:
 
 
 def _lost(inputs: Inputs) -> Tensor:
-    """Where `_weather` is not known, at the station or around it."""
-    lost = (inputs.future_gaps > 0) & (inputs.regional_future == 0)
-    return torch.cat([lost, lost], dim=-1)
+    """On (batch, row, weather): 1 where it is known neither at the station nor around it."""
+    regional = inputs.regional_future
+    return inputs.future_gaps * equal(regional, regional.new_zeros(()))
+
+
+def _batch_last(values: Tensor) -> Tensor:
+    """From (batch, row, channel) to (channel, row, batch)."""
+    return values.permute(2, 1, 0).contiguous()
 
 
 def weather_gaps(inputs: Inputs) -> Tensor:

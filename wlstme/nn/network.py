@@ -4,12 +4,15 @@ Dimensions: *batch* is every station of every stream, stream by stream; *node* i
 with their halos; *time* is the steps of the window, and *issue* its last steps, which forecast.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
 from datamodules.features.windows import Layout
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +72,13 @@ class Inputs:
     """(batch, neighbour, attribute): real or padding, log distance, heading, the user's own."""
     noise: Tensor | None
     """(stream, time, number): uniform numbers that do not depend on the ranks. Training only."""
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, key: Hashable, derive: Callable[[], T]) -> T:
+        """What `derive` makes of these inputs, without weights or noise. Members share it."""
+        if key not in self._derived:
+            self._derived[key] = derive()
+        return self._derived[key]
 
 
 class Outputs(NamedTuple):

@@ -51,6 +51,11 @@ def true_level(batch: Mapping[str, Tensor], layout: Layout, level: Tensor) -> Te
     return torch.where(own.isnan(), level, own)
 
 
+def equal(a: Tensor, b: Tensor) -> Tensor:
+    """`a == b` in the type of `a`. A CPU writes booleans one by one, in four times the time."""
+    return a.detach().clone().eq_(b)
+
+
 def _level(series: Tensor, layout: Layout) -> Tensor:
     level = series[..., layout.level]
     return (level + series[..., layout.channels :] if layout.beyond else level).flatten(0, 1)
@@ -64,7 +69,7 @@ def _blended(values: Tensor, blend: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return own, own, own
     flat, weights = values.flatten(2), blend.flatten(1, 2)
     known = flat.nan_to_num()
-    present = (known == flat).float()
+    present = equal(known, flat)
     means = (weights @ known) / (weights @ present).clamp(min=1e-30)
     near, regional = means.unflatten(1, (2, -1)).unbind(1)
     missing = 1 - present[:, : blend.shape[2]]

@@ -1,13 +1,29 @@
 """Neighbour weighting. It reads inputs, not hidden state, so one call covers all time steps."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
 from wlstme.nn.network import Inputs, Sizes
+from wlstme.nn.preparation import equal
 
 MOST_SHARED = 6
 """The most targets and past inputs that neighbours pass on."""
+
+
+class _Edges(NamedTuple):
+    """All that needs no weights. It is on (channel, neighbour, station x time), so that every
+    operation runs along long rows."""
+
+    differences: Tensor
+    conditions: Tensor
+    """What an edge is scored by, with the last two axes as one."""
+    barrier: Tensor
+    """Added to the scores, it shuts out padding and neighbours without a value."""
+    length: Tensor
+    slope: Tensor
 
 
 class NeighbourWeighting(MessagePassing):
@@ -32,55 +48,59 @@ class NeighbourWeighting(MessagePassing):
 
     def forward(self, inputs: Inputs) -> Tensor:
         """Weighted differences on (batch, time, head x channel), then the slope (east, north)."""
-        summed = self._pass(inputs, weights_only=False)
+        edges = self._edges(inputs)
+        heads = [(head * edges.differences).sum(1) for head in self._weights(edges).unbind()]
+        summed = torch.cat([*heads, edges.slope])
         summed = summed.flatten().view_as(summed)  # so that its gradient lies along long rows too
         return summed.t().unflatten(0, (inputs.history.shape[0], -1))
 
     def weights(self, inputs: Inputs) -> Tensor:
         """Each head's weights on (batch, time, head, neighbour)."""
-        weights = self._pass(inputs, weights_only=True).permute(2, 0, 1)
+        weights = self._weights(self._edges(inputs)).permute(2, 0, 1)
         return weights.unflatten(0, (inputs.history.shape[0], -1))
 
-    def _pass(self, inputs: Inputs, weights_only: bool) -> Tensor:
-        # Channels lead and (station, time) is last, so that every operation runs along long rows.
-        nodes, own = (
-            x.permute(2, 0, 1)[self.channels].contiguous() for x in (inputs.nodes, inputs.history)
-        )
-        edges = inputs.edges.permute(2, 1, 0)[..., None].expand(-1, -1, -1, own.shape[2])
-        return self.propagate(
-            inputs.edge_index,
-            x=(nodes, None),
-            own=own.flatten(1)[:, None],
-            edges=edges.flatten(2),
-            weights_only=weights_only,
-            size=(nodes.shape[1], own.shape[1]),
-        )
+    def _weights(self, edges: _Edges) -> Tensor:
+        with torch.autocast(edges.slope.device.type, enabled=False):  # it slows layers so narrow
+            scores = self.second.weight @ (self.first.weight @ edges.conditions).relu_()
+        scores = scores.unflatten(1, (self.neighbours, -1))
+        return (scores + edges.barrier - self.reach[:, None, None] * edges.length).softmax(dim=1)
 
-    def message(self, x_j: Tensor, own: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
-        """Scores and differences, on (head or channel, neighbour, station x time)."""
-        differences = x_j.reshape(own.shape[0], self.neighbours, -1) - own
-        first = differences[0]
-        differences = differences.nan_to_num()
-        present = (differences[0] == first).float() * edges[0]
+    def _edges(self, inputs: Inputs) -> _Edges:
+        def passed() -> _Edges:
+            nodes, own = (
+                x.flatten(0, 1).t().index_select(0, self.channels).unflatten(1, (x.shape[0], -1))
+                for x in (inputs.nodes, inputs.history)
+            )
+            edges = inputs.edges.permute(2, 1, 0)[..., None].expand(-1, -1, -1, own.shape[2])
+            return self.propagate(
+                inputs.edge_index,
+                x=(nodes, None),
+                own=own.flatten(1)[:, None],
+                edges=edges.flatten(2),
+                size=(nodes.shape[1], own.shape[1]),
+            )
+
+        return inputs.once((NeighbourWeighting, self.wind), passed)
+
+    def message(self, x_j: Tensor, own: Tensor) -> Tensor:
+        """How each neighbour differs from the station, or NaN."""
+        return x_j.reshape(own.shape[0], self.neighbours, -1) - own
+
+    def aggregate(self, inputs: Tensor, own: Tensor, edges: Tensor) -> _Edges:
+        """Every station has the same number of edges, so the softmax and the sums are dense."""
+        differences = inputs.nan_to_num()
+        present = equal(differences[0], inputs[0]) * edges[0]
         conditions = [edges, differences[:1]]
         if self.wind:
             u, v = torch.add(own[-2:], differences[-2:], alpha=0.5)
             along, across = u * edges[2] + v * edges[3], (u * edges[3] - v * edges[2]).abs()
-            conditions.append(
-                torch.stack([along, across, 2 * along / (along.abs() + across + 0.1)])
-            )
-        hidden = (self.first.weight @ torch.cat(conditions).flatten(1)).relu()
-        scores = (self.second.weight @ hidden).float().unflatten(1, (self.neighbours, -1))
-        return scores + (60 * present - 60) - self.reach[:, None, None] * edges[1], differences
-
-    def aggregate(self, inputs: tuple[Tensor, Tensor], edges: Tensor, weights_only: bool) -> Tensor:
-        """Every station has the same number of edges, so the softmax and the sum are dense."""
-        scores, differences = inputs
-        weights = scores.softmax(dim=1)
-        if weights_only:
-            return weights
+            conditions += [
+                x[None] for x in (along, across, 2 * along / (along.abs() + across + 0.1))
+            ]
         slope = 4 * (differences[:1] * edges[2:4]).mean(1)  # about unit scale
-        return torch.cat([*((head * differences).sum(1) for head in weights.unbind()), slope])
+        return _Edges(
+            differences, torch.cat(conditions).flatten(1), 60 * present - 60, edges[1], slope
+        )
 
 
 class PaperWeighting(MessagePassing):
