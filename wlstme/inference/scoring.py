@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from datamodules.common.allocator import keep_freed_memory
 from datamodules.common.console import progress, say
 from datamodules.common.errors import UserError, counted, listing
 from datamodules.graph import Tile
@@ -155,6 +156,7 @@ class Scoring:
 
         The folder `done` records how far it has come, and a later call goes on from there.
         """
+        keep_freed_memory()
         record = Progress(done, self.accumulators) if done else None
         earlier = ranks.first(record.earlier) if record else set()
         if folder and not earlier:

@@ -7,7 +7,7 @@ import argparse
 from typing import Any
 
 import wlstme
-from datamodules.common.allocator import keep_freed_memory
+from datamodules.common.allocator import SMALL_BLOCKS, keep_freed_memory
 from datamodules.common.errors import UserError
 
 MANY: dict[str, Any] = {"action": "append"}
@@ -125,7 +125,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    keep_freed_memory()
+    keep_freed_memory(SMALL_BLOCKS)
     options = {key: value for key, value in vars(args).items() if value is not None}
     for key in options.keys() & PAIRS:
         options[key] = _mapping(key, options[key])
