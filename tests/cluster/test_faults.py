@@ -147,3 +147,34 @@ def test_a_jobs_only_rank_ends_when_it_is_stuck_but_not_while_it_works():
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
     assert (done.returncode, done.stdout) == (1, "worked\n")
     assert "has been stuck for over 0.01 minutes" in done.stderr and "line 14" in done.stderr
+
+
+LOOPING = """
+import sys, time, wlstme
+from pytorch_lightning import Callback
+from wlstme.cluster import watch
+
+def spin(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pause()
+
+def pause():
+    time.sleep(0.01)
+
+class Looping(Callback):
+    def on_train_batch_end(self, trainer, *_):
+        print(trainer.global_step, flush=True)
+        spin(0.5 if trainer.global_step < 12 else 3600)
+
+watch.PATIENCE_SECONDS, watch.GRACE_SECONDS = 4, 0.1
+wlstme.train(*sys.argv[1:], {"trainer.callbacks": [Looping()]})
+"""
+
+
+def test_a_jobs_only_rank_ends_when_it_is_busy_without_a_step(config, tmp_path):
+    environment = os.environ | {"SLURM_JOB_ID": "1", "WLSTME_STALL_MINUTES": "0.01"}
+    command = [sys.executable, "-c", LOOPING, config_file(tmp_path, config), tmp_path / "run"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    assert (done.returncode, done.stdout.split()[-1]) == (1, "12")
+    assert "has been stuck" in done.stderr and "in spin" in done.stderr

@@ -35,6 +35,7 @@ LOST = (
 )
 INTERRUPTED = "it was interrupted. The same command resumes."
 _watching = threading.Lock()
+_beat: object | None = None
 
 
 def stall_limit() -> timedelta:
@@ -46,9 +47,16 @@ def stall_limit() -> timedelta:
     raise UserError(f"WLSTME_STALL_MINUTES must be a number above 0, not '{text}'.")
 
 
+def heartbeat(more: bool = True) -> None:
+    """Mark a step of some work. While `more` are to come, only they count as progress."""
+    global _beat
+    _beat = object() if more else None
+
+
 @contextmanager
 def ending_if_stuck() -> Iterator[None]:
-    """End this process if the calling thread stays in one call, as on a hung disk or GPU.
+    """End this process if the calling thread stays in one call, as on a hung disk or GPU, or if a
+    `heartbeat` is overdue, as in an endless loop.
 
     No rank waits for it if it is the only one, or if all are stuck. It acts later than a waiting
     rank would, which can say more.
@@ -57,12 +65,12 @@ def ending_if_stuck() -> Iterator[None]:
     limit = stall_limit().total_seconds() + PATIENCE_SECONDS + 3 * GRACE_SECONDS
 
     def look() -> None:
-        seen, since = None, time.monotonic()
+        seen, looks = None, 0  # not the clock, which runs on while Slurm suspends a job
         while not left.wait(GRACE_SECONDS):
             frame = sys._current_frames()[thread]
-            if (frame, frame.f_lasti) != seen:
-                seen, since = (frame, frame.f_lasti), time.monotonic()
-            elif time.monotonic() - since > limit:
+            now = _beat or (frame, frame.f_lasti)
+            seen, looks = now, looks + 1 if now == seen else 0
+            if looks * GRACE_SECONDS > limit:
                 console().quiet = False
                 say(
                     f"wlstme: Rank {ranks.rank()} on {os.uname().nodename} has been stuck {_too_long()}"

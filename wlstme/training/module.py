@@ -13,6 +13,7 @@ from torch import Tensor
 from datamodules.loading.datamodule import Batch, StationDataModule
 from wlstme.cluster import ranks
 from wlstme.cluster.trainer_settings import TrainerSettings
+from wlstme.cluster.watch import heartbeat
 from wlstme.nn.forecaster import Forecaster
 from wlstme.training import cuda_graph
 from wlstme.training.checkpoints import CHECKPOINT_VERSION, VERSION_KEY, Refit
@@ -109,6 +110,7 @@ class StreamModule(LightningModule):
     def training_step(self, dataloader_iter: Iterator[tuple[Batch, int, int]]) -> Tensor:
         averaging = self.settings.averaging * (REFIT_AVERAGING if self.refit else 1)
         for number, (batch, *_) in enumerate(dataloader_iter, 1):
+            heartbeat()
             self._accumulate(batch)
             if number % self.chosen.accumulate_grad_batches:
                 continue
@@ -149,6 +151,7 @@ class StreamModule(LightningModule):
     def validation_step(self, batch: Batch, number: int) -> None:
         """Scores are pooled sums, not Lightning's means of means. They are logged with the last
         batch, since callbacks see the epoch's end before this module does."""
+        heartbeat()
         self.sample.add(self.average, self.objective, batch)
         if number + 1 == self.trainer.num_val_batches[0]:
             self.scores = self.sample.score()
@@ -178,6 +181,7 @@ class StreamModule(LightningModule):
         )
 
     def teardown(self, stage: str) -> None:
+        heartbeat(more=False)
         if self._gradients:
             self._gradients = None
             self.optimizer.release()
