@@ -6,6 +6,7 @@
 #
 #   sbatch [Slurm's flags] slurm/train.sh [the arguments of wlstme train]
 #   sbatch --nodes=2 --gpus-per-node=4 --cpus-per-gpu=4 slurm/train.sh --config a.yaml --out runs/a
+#   sbatch [Slurm's flags] slurm/train.sh pretrain [the arguments of wlstme pretrain]
 #
 # With no config it trains the demo experiment. Two minutes before the time limit it saves and
 # requeues itself. docs/cluster.md has the rest.
@@ -16,9 +17,12 @@ submitted=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\(.*\)/trai
 source "$(PATH=${0%/*}:$submitted:slurm type -P common.sh)" || exit
 
 lay_out
-if [[ ! " $* " =~ \ --(config|data|data\.store)[=\ ] ]]; then
+command=train
+if [[ ${1:-} == pretrain ]]; then
+    command=$1 && shift
+elif [[ ! " $* " =~ \ --(config|data|data\.store)[=\ ] ]]; then
     demo=$("$python" -c 'from wlstme.api.demo import demo_config
 print(demo_config("wlstme-demo"))')
     set -- --config "$demo" --out runs/demo "$@"
 fi
-resumably on_ranks "$python" -m wlstme train "$@"
+resumably on_ranks "$python" -m wlstme "$command" "$@"

@@ -16,9 +16,10 @@ from wlstme.cluster import allocation
 from wlstme.cluster.hardware import Place, place
 
 SHOW = """
-import json, os
+import json, os, sys
 from wlstme.cluster.hardware import place
-print(json.dumps(dict(os.environ, place=vars(place()))), file=open(f"seen-{os.getpid()}", "w"))
+found = dict(os.environ, place=vars(place()), arguments=sys.argv[3:])
+print(json.dumps(found), file=open(f"seen-{os.getpid()}", "w"))
 """
 LAYOUTS = {  # flags: the ranks of each node, and the CPUs of each rank
     "--gpus=6": ([2, 4], 1),
@@ -43,7 +44,7 @@ def stand_in(slurm, tmp_path, monkeypatch):  # noqa: F811
     (tmp_path / "show.py").write_text(SHOW)
     python = tmp_path / "python"
     python.write_text(
-        f'#!/bin/sh\nexport PYTHONPATH="{CHECKOUT}"\n[ "$2" = wlstme ] && set -- show.py\n'
+        f'#!/bin/sh\nexport PYTHONPATH="{CHECKOUT}"\n[ "$2" = wlstme ] && set -- show.py "$@"\n'
         f'exec "{sys.executable}" "$@"\n'
     )
     python.chmod(0o755)
@@ -101,6 +102,12 @@ def test_what_an_interactive_shell_starts_has_its_own_ranks(stand_in, command, p
     script = f'[ "$SLURM_PROCID" != 0 ] || {command}; exit'
     assert pty.spawn(["srun", "--pty", "--ntasks=2", "bash", "-c", script]) == 0
     assert [(one["place"]["rank"], one["place"]["size"]) for one in seen()] == places
+
+
+@pytest.mark.slow
+def test_the_training_script_also_pretrains(slurm, stand_in):  # noqa: F811
+    slurm("sbatch", "--wait", "--ntasks=2", TRAIN, "pretrain", "--out", "run")
+    assert [one["arguments"] for one in seen()] == [["pretrain", "--out", "run"]] * 2
 
 
 @pytest.mark.slow
