@@ -2,6 +2,7 @@
 
     python -m benchmarks.scale memory   # 10,000 stations x 2 years; needs 32 GB of disk
     python -m benchmarks.scale speed    # needs two idle cores
+    python -m benchmarks.scale ranks    # of those figures, only two ranks over one
 
 Each exits with 1 if a figure misses its goal.
 """
@@ -128,7 +129,6 @@ def speed(folder: Path, stations: int, hours: int, steps: int) -> bool:
         "large, streamed": (large, streamed),
         "small, streamed": (small, streamed),
         "small, resident": (small, resident),
-        "small, resident, 2 ranks": (small, resident | {"trainer.devices": 2}),
     }
     print(f"Forecasts a second; large is {stations:,} stations, small {stations // 10:,}")
     trained, runs = {}, {}
@@ -142,9 +142,20 @@ def speed(folder: Path, stations: int, hours: int, steps: int) -> bool:
         verdict("training time per forecast, large / small", small_one / large_one, most=1.25),
         verdict("prediction, large / small", predicted["small"] / predicted["large"], most=1.25),
         verdict("throughput, streamed / resident", small_one / one, least=0.8),
-        verdict("2 ranks / 1", trained["small, resident, 2 ranks"] / one, least=1.7),
+        two_ranks(folder, stations, hours, steps),
     ]
     return all(results)
+
+
+def two_ranks(folder: Path, stations: int, hours: int, steps: int) -> bool:
+    """The same batches of the small network, on one rank and divided between two."""
+    config = experiment(folder, stations // 10, hours)
+    one, two = (
+        training_speed(folder, config, steps, **{"data.memory": RESIDENT, "trainer.devices": n})[0]
+        for n in (1, 2)
+    )
+    print(f"Forecasts a second: {one:,.0f} on one rank, {two:,.0f} on two")
+    return verdict("2 ranks / 1", two / one, least=1.7)
 
 
 def verdict(name: str, value: float, least: float = 0, most: float = np.inf) -> bool:
@@ -158,15 +169,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("part", choices=["memory", "speed"])
+    parser.add_argument("part", choices=["memory", "speed", "ranks"])
     parser.add_argument("--stations", type=int, default=10_000)
-    parser.add_argument("--hours", type=int, help="default: 17,520 for memory and 1,500 for speed")
-    parser.add_argument("--steps", type=int, help="default: 300 for memory and 216 for speed")
+    parser.add_argument("--hours", type=int, help="default: 17,520 for memory, else 1,500")
+    parser.add_argument("--steps", type=int, help="default: 300 for memory, else 216")
     parser.add_argument("--folder", type=Path, help="keep the stores and runs here")
     args = parser.parse_args()
-    part, hours, steps = {"memory": (memory, 17_520, 300), "speed": (speed, 1_500, 6 * WINDOW)}[
-        args.part
-    ]
+    part = {"memory": memory, "speed": speed, "ranks": two_ranks}[args.part]
+    hours, steps = (17_520, 300) if part is memory else (1_500, 6 * WINDOW)
     with tempfile.TemporaryDirectory() as scratch:
         folder = (args.folder or Path(scratch)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
