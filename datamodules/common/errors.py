@@ -26,3 +26,8 @@ def suggestion(name: str, known: Iterable[object]) -> str:
 def counted(count: int, noun: str) -> str:
     """A number with its noun, such as `1 station` or `10,000 stations`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_line(error: BaseException) -> str:
+    """The start of a library's message, which may go on with a stack trace."""
+    return str(error).strip().partition("\n")[0]

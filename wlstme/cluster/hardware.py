@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from datamodules.common.errors import UserError, counted
+from datamodules.common.errors import UserError, counted, first_line
 from datamodules.common.parallel import allowed_cores, thread_count
 from wlstme.cluster import ranks
 from wlstme.cluster.trainer_settings import trainer_settings
@@ -110,7 +110,7 @@ def _fault(number: int) -> str | None:
     try:
         torch.ones(1, device=f"cuda:{number}").add(1).item()
     except (AssertionError, RuntimeError) as error:  # a build without CUDA asserts
-        return str(error).partition("\n")[0]
+        return first_line(error)
     return None
 
 

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from datamodules.common.console import console
-from datamodules.common.errors import UserError
+from datamodules.common.errors import UserError, first_line
 from wlstme.cluster import hardware
 from wlstme.cluster.hardware import Place, UnusableGpuError
 from wlstme.cluster.watch import GRACE_SECONDS, stall_limit
@@ -54,7 +54,7 @@ def launcher_store(here: Place) -> Any:
     except distributed.DistError as error:
         raise UserError(
             f"The {here.size} ranks did not meet at {get('MASTER_ADDR')}:{get('MASTER_PORT')} "
-            f"({_first_line(error)}). Set MASTER_ADDR and MASTER_PORT to a free port of "
+            f"({first_line(error)}). Set MASTER_ADDR and MASTER_PORT to a free port of "
             "the first node that all nodes reach."
         ) from None
     return distributed.PrefixStore(f"wlstme-{get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
@@ -85,7 +85,7 @@ def form_group(store: Any, here: Place, trainer: dict[str, Any]) -> None:
         )
     except RuntimeError as error:
         raise UserError(
-            f"Rank {here.rank} could not connect to the others ({_first_line(error)}). "
+            f"Rank {here.rank} could not connect to the others ({first_line(error)}). "
             + NAME_THE_NETWORK
         ) from None
     console().quiet = here.rank > 0
@@ -142,7 +142,3 @@ def _refusal(everyone: list[dict[str, Any]]) -> UserError | None:
                 "Start as many tasks on each node as it has GPUs, as slurm/train.sh does."
             )
     return None
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

@@ -11,7 +11,7 @@ from typing import Any
 
 from datamodules.common.allocator import return_freed_memory
 from datamodules.common.console import say
-from datamodules.common.errors import UserError
+from datamodules.common.errors import UserError, first_line
 from datamodules.common.parallel import MOST_THREADS, WorkerPool, current_pool, working_as
 from wlstme.cluster import hardware, ranks
 from wlstme.cluster.settings import DaskSettings
@@ -77,7 +77,7 @@ def _slurm_cluster(settings: DaskSettings, stack: ExitStack) -> Any:
     try:
         cluster = stack.enter_context(SLURMCluster(**arguments))
     except (TypeError, ValueError) as error:
-        raise UserError(f"dask.slurm: {str(error).splitlines()[0]}") from None
+        raise UserError(f"dask.slurm: {first_line(error)}") from None
     # dask-jobqueue would only log a refusal, and leave us waiting for workers.
     trial = subprocess.run(
         ["sbatch", "--test-only"], input=cluster.job_script(), capture_output=True, text=True
