@@ -24,6 +24,7 @@ NEED_TRAINING_STORE = (
     "evaluation.above",
     "evaluation.below",
     "evaluation.calibrate",
+    "evaluation.adapt",
     "data.derived",
 )
 

@@ -150,7 +150,7 @@ def _describe(trained: Trained) -> dict[str, Any]:
         "model": model.settings.model_dump(mode="json"),
         "step": str(schema.clock),
         "horizon": schema.horizon,
-        "history": model.history,
+        "history": trained.history,
         "variables": {
             role: {name: schema.scales[name].units for name in getattr(schema, role)}
             for role in ("targets", "past", "future")

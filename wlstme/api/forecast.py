@@ -45,15 +45,13 @@ def forecast(
     if sites is not None:
         require_sites_model(trained.model)
         places = read_sites(sites, schema.stations.attributes)
-    derived = trained.uncertainty.derived.values()
-    if scenarios and not derived:
+    if scenarios and not trained.uncertainty.derived:
         raise UserError("--scenarios: only a model trained with data.derived has scenarios.")
-    history = max([trained.model.history, *(one.reach(schema.clock) for one in derived)])
     dataset = open_store(store)
     try:
         whole = readiness.checked_source(schema, dataset)
         issue = readiness.issue_step(whole, schema, at)
-        now = Snapshot(whole, schema, issue, history, places)
+        now = Snapshot(whole, schema, issue, trained.history, places)
         outages = readiness.outages(now, whole, trained.model)
         readiness.require_units(now, trained.model.inputs)
         _note_shortcomings(now, whole)

@@ -35,6 +35,13 @@ class Trained:
         return cls(model, found)
 
     @property
+    def history(self) -> int:
+        """The steps up to an issue time that its forecast and ranges can depend on."""
+        adaptation, clock = self.uncertainty.adaptation, self.model.schema.clock
+        reaches = [derived.reach(clock) for derived in self.uncertainty.derived.values()]
+        return max([self.model.history + (adaptation.steps if adaptation else 0), *reaches])
+
+    @property
     def observed_future(self) -> list[str]:
         """The `future` inputs whose values came from no weather run when it was calibrated."""
         schema = self.model.schema

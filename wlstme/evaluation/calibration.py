@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from datamodules.schema import Schema
+from wlstme.evaluation.events import limits
 from wlstme.evaluation.uncertainty import amount_of, median_of
 
 OCTAVES = 6
@@ -18,6 +20,8 @@ BORROWED = 500
 """Each lead's cases are joined by this many drawn from all leads."""
 FEWEST = 4
 """A quantile stays as it is unless this many cases are expected beyond it."""
+NEAR_BOUND = 0.01
+"""A median within this many standard deviations of a bound sits on it."""
 AMOUNTS = np.r_[0, np.geomspace(1e-3, 10, 27)]
 """The edges of classes of a forecast's mean quantile, in the target's standard deviations."""
 FEWEST_IN_CLASS = 30
@@ -43,23 +47,29 @@ def occurrence_curve(sums: np.ndarray) -> list[list[float]] | None:
     return [(amounts / cases).tolist(), (rising / 2).tolist()]
 
 
+def inner(schema: Schema, target: str) -> tuple[float, float]:
+    """A median outside these sits on a bound, such as no rain, and does not halve the outcomes."""
+    low, high = limits(schema.bounds[target])
+    margin = NEAR_BOUND * schema.scales[target].std
+    return low + margin, high - margin
+
+
 def add_stretches(
     counts: np.ndarray,
     levels: Sequence[float],
     point: np.ndarray,
     quantiles: np.ndarray,
     observed: np.ndarray,
-    inner: tuple[Any, Any],
+    within: tuple[Any, Any],
     leads: np.ndarray,
 ) -> None:
     """Add to histograms on (lead, quantile, bin) the factor that would just reach each observation.
 
     Arrays lie on (issue time, lead, station), and `leads` gives the rows of `counts` for the first
-    two axes. Only medians within `inner` count: one that sits on a bound, such as no rain, does
-    not halve the outcomes.
+    two axes. Only medians `within` two limits count.
     """
     median = median_of(levels, point, quantiles)
-    error = np.where((median > inner[0]) & (median < inner[1]), observed - median, np.nan)
+    error = np.where((median > within[0]) & (median < within[1]), observed - median, np.nan)
     leads = np.broadcast_to(leads[..., None], point.shape)
     for i, level in enumerate(levels):
         reach = quantiles[..., i] - median

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
 from pydantic import BeforeValidator, Field
@@ -99,6 +99,9 @@ class EvaluationSettings(Settings):
     """A sudden rise ends this far above persistence. Default: the training standard deviation."""
     calibrate: bool = True
     """Widen or narrow the quantiles so that they hold on the validation period."""
+    adapt: bool | None = None
+    """Also scale a network's calibrated ranges by how they held over the last week, or 60 steps.
+    Default: in new runs, unless `data.target_history` is off."""
     every: Annotated[int | str, BeforeValidator(_spacing)] = 1
     """Score only issue times this far apart: steps, or a duration. `25h` visits every hour."""
     mask: Annotated[list[float], BeforeValidator(_as_list)] = Field(default=[], max_length=20)
@@ -110,6 +113,10 @@ class EvaluationSettings(Settings):
         """A setting's value for one target, or None."""
         value = getattr(self, key)
         return value.get(target) if isinstance(value, dict) else value
+
+    def adapting(self, default: bool | None) -> Self:
+        """With this for `adapt`, unless it is given."""
+        return self.model_copy(update={"adapt": default}) if self.adapt is None else self
 
     def steps_apart(self, clock: Clock) -> int:
         """`every` in steps."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from datamodules.schema import Schema
     from datamodules.store.source import Source
 
-UNCERTAINTY_VERSION = 2
+UNCERTAINTY_VERSION = 3
 UNCERTAINTY_FILE = "uncertainty.json"
 USUAL_QUANTILES = [0.05, 0.25, 0.5, 0.75, 0.95]
 
@@ -65,6 +65,16 @@ class TargetCalibration:
 
 
 @dataclass(frozen=True)
+class Adaptation:
+    """Which forecasts' errors scale the ranges."""
+
+    steps: int
+    """Those issued within this many steps."""
+    learned: list[list[int]]
+    """But for those issued in these ranges of steps, where the model knows the outcome."""
+
+
+@dataclass(frozen=True)
 class Uncertainty:
     """A run's quantile levels, and each target's calibration and events."""
 
@@ -73,6 +83,7 @@ class Uncertainty:
     """The targets, then the derived quantities."""
     observed_future: list[str] | None = None
     """The `future` inputs that were no issued forecasts in the validation period, if that is known."""
+    adaptation: Adaptation | None = None
 
     @classmethod
     def uncalibrated(
@@ -117,7 +128,8 @@ class Uncertainty:
         targets = {
             name: TargetCalibration.from_json(one) for name, one in values["targets"].items()
         }
-        return cls(values["levels"], targets, values.get("observed_future"))
+        adaptation = Adaptation(**kept) if (kept := values.get("adaptation")) else None
+        return cls(values["levels"], targets, values.get("observed_future"), adaptation)
 
     @property
     def kriged(self) -> list[float]:
@@ -170,10 +182,12 @@ class Uncertainty:
         quantiles: np.ndarray | None = None,
         probability: np.ndarray | None = None,
         hidden: np.ndarray | None = None,
+        scales: np.ndarray | None = None,
     ) -> tuple[np.ndarray | None, dict[str, np.ndarray]]:
         """One target's calibrated quantiles, and its probabilities by name, as in `p_above_75`.
 
-        `point` lies on (issue time, lead, station); `hidden` marks the places with no monitor.
+        `point` lies on (issue time, lead, station); `hidden` marks the places with no monitor, and
+        `scales` widen or narrow the calibrated ranges of each issue time.
         """
         own, chances, positive = self.targets[target], {}, None
         if quantiles is not None and own.occurrence:
@@ -184,6 +198,7 @@ class Uncertainty:
             factors = None
             if own.factors is not None:
                 factors = np.array(own.factors, np.float32)[hidden.astype(int)].T.copy()
+                factors = factors if scales is None else factors[:, None] * scales[:, None, None]
             quantiles = _calibrated(self.levels, point, quantiles, factors, own.bounds)
         for event in self.probable(target):
             if probability is not None and not event.label and event.value == own.classified:

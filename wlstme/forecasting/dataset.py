@@ -1,5 +1,6 @@
 """A forecast as an xarray Dataset, on `lead` and `station`; derived quantities lie on `period`."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from datamodules.common.console import say
 from datamodules.schema.moves import stored_ids
 from datamodules.station_data import StationData
 from datamodules.store.opening import ZONE_KEY
+from datamodules.tables import LiveTable
 from wlstme.bundles.bundle import Trained
 from wlstme.evaluation.uncertainty import Issued, Uncertainty
 from wlstme.forecasting.outputs import FORECAST_VERSION, NOTE_KEY, VERSION_KEY
 from wlstme.forecasting.snapshot import Snapshot
+from wlstme.inference.adaptation import RecentErrors
 from wlstme.inference.issuing import Issuer
 from wlstme.models import Prediction
 
@@ -41,9 +44,10 @@ def as_dataset(
         "degraded": ("station", reasons[stations] != ""),
         "reason": ("station", reasons[stations]),
     }
-    issuer = Issuer(
-        trained.model, data, trained.uncertainty, stations, range(now.issue, now.issue + 1)
-    )
+    issues, few = range(now.issue, now.issue + 1), copy(data)
+    few.table = LiveTable(data.graph, now)  # the shared table would compute all stations' past
+    scales = RecentErrors(trained.model, few, trained.uncertainty).scales(issues)
+    issuer = Issuer(trained.model, data, trained.uncertainty, stations, issues, scales)
     issued, here = issuer.all(prediction), issuer.here
     if here.levels or here.derived:
         coords["quantile"] = here.scenario_levels

@@ -23,6 +23,8 @@ class Issuer:
     uncertainty: Uncertainty
     stations: np.ndarray
     issues: range
+    scales: np.ndarray | None = None
+    """Of the ranges, as `RecentErrors` gives them."""
 
     def predict(self, tile: Tile) -> Prediction:
         """The times between are predicted too if that is cheaper than a warm-up for each."""
@@ -67,7 +69,8 @@ class Issuer:
                     f"{self.data.schema.clock.label(self.issues.start)} on are not all finite. "
                     "Check its inputs, or train it again."
                 )
-            issued[name] = Issued(point, *here.apply(name, point, raw, probability, hidden))
+            scales = None if self.scales is None else self.scales[:, position]
+            issued[name] = Issued(point, *here.apply(name, point, raw, probability, hidden, scales))
         return issued
 
     def spreads(self, target: str) -> np.ndarray:

@@ -32,6 +32,7 @@ from wlstme.evaluation.results import (
 from wlstme.evaluation.scores import Rules
 from wlstme.evaluation.settings import EvaluationSettings
 from wlstme.evaluation.uncertainty import Issued, Uncertainty
+from wlstme.inference.adaptation import RecentErrors
 from wlstme.inference.issuing import Issuer
 from wlstme.inference.uncertainty_fit import observed_future
 from wlstme.models import Model
@@ -57,6 +58,7 @@ class Scoring:
         """`issues` are the steps to score, if not all of the period's."""
         self.model, self.data, self.period, self.schema = model, data, period, data.schema
         self.uncertainty, self.normals = uncertainty, normals
+        self.recent = RecentErrors(model, data, uncertainty)
         schema, graph = data.schema, data.graph
         self.every, self.mask = settings.steps_apart(schema.clock), np.array(settings.mask, "f4")
         self.references = ["persistence", *naive.cycles(schema.clock), *naive.BLIND]
@@ -206,7 +208,8 @@ class Scoring:
 
     def forecasts(self, tile: Tile, issues: range) -> dict[str, Issued]:
         """Each quantity's forecasts at evenly spaced issue times."""
-        issuer = Issuer(self.model, self.data, self.uncertainty, tile.stations, issues)
+        scales = self.recent.scales(issues)
+        issuer = Issuer(self.model, self.data, self.uncertainty, tile.stations, issues, scales)
         return issuer.all(issuer.predict(tile))
 
     def _score(self, tile: Tile, stations: slice, issues: range) -> dict[str, np.ndarray]:

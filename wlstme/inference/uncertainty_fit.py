@@ -13,10 +13,11 @@ from datamodules.station_data import StationData
 from wlstme import kriging
 from wlstme.cluster import ranks
 from wlstme.evaluation import calibration
-from wlstme.evaluation.events import Event, limits
+from wlstme.evaluation.events import Event
 from wlstme.evaluation.settings import EvaluationSettings
 from wlstme.evaluation.thresholds import events_of
 from wlstme.evaluation.uncertainty import TargetCalibration, Uncertainty
+from wlstme.inference.adaptation import adaptation_of
 from wlstme.inference.blocks import Block, Blocks, Sample
 from wlstme.inference.warning_fit import fit_warnings
 from wlstme.models import Model, Prediction
@@ -30,8 +31,6 @@ FEWEST_DAYS = 20
 """Fewer days of weather runs are too few to calibrate on alone."""
 FULL_LEADS = 48
 """With more leads, the samples have fewer issue times in proportion, down to a quarter."""
-NEAR_BOUND = 0.01
-"""A median within this many standard deviations of a bound sits on it."""
 MOSTLY = 0.5
 """A target with a larger share of zeros gets a chance of more than 0."""
 SHARES = (0, 0.25, 0.5, 0.75, 1)
@@ -47,6 +46,7 @@ def fit_uncertainty(
 ) -> Uncertainty:
     """Resolve the thresholds, calibrate the quantiles and weigh kriging. Every rank must call it."""
     plain = Uncertainty.uncalibrated(data.schema, model.quantiles, model.threshold)
+    adaptation = adaptation_of(model, periods) if settings.calibrate and settings.adapt else None
     model, factors, shares = model.validated(), None, np.zeros(len(plain.targets))
     calibrates = model.quantiles and settings.calibrate
     curves: dict[str, list[list[float]] | None] = {}
@@ -78,7 +78,7 @@ def fit_uncertainty(
             data.schema.bounds[definition.of], events, derived=definition
         )
     stood_in = observed_future(model, data, period.ranges[0][0])
-    found = replace(plain, targets=targets, observed_future=stood_in)
+    found = replace(plain, targets=targets, observed_future=stood_in, adaptation=adaptation)
     return fit_warnings(found, sample, settings.calibrate, settings.warn_at)
 
 
@@ -191,15 +191,13 @@ def _stretches(model: Model, prediction: Prediction, observed: np.ndarray) -> np
     schema, counts = model.schema, _no_stretches(model)
     for position, name in enumerate(schema.targets if model.quantiles else []):
         assert prediction.quantiles is not None, "a model with quantile levels predicts them"
-        low, high = limits(schema.bounds[name])
-        margin = NEAR_BOUND * schema.scales[name].std
         calibration.add_stretches(
             counts[position],
             model.quantiles,
             prediction.point[..., position],
             prediction.quantiles[..., position, :],
             observed[:, :, position].transpose(1, 2, 0),
-            (low + margin, high - margin),
+            calibration.inner(schema, name),
             np.arange(len(schema.leads)),
         )
     return counts

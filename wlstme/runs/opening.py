@@ -121,7 +121,8 @@ def new_experiment(asked: Experiment, pilots: Path | None = None) -> Described:
     else:
         model = piloted(asked, config, source, pilots)
         schema = fitting.fit_schema(config, model, source)
-    return asked.model_copy(update={"data": config, "model": model}), schema, source
+    settled = {"data": config, "model": model, "evaluation": asked.evaluation.adapting(True)}
+    return asked.model_copy(update=settled), schema, source
 
 
 def _resolved(asked: Experiment, missing: dict[str, list[float]]) -> tuple[DataConfig, Source]:

@@ -51,7 +51,8 @@ def resumed(asked: Experiment, run: Run) -> Experiment:
     if trainer.get("precision") is None and "precision" in stored.trainer:
         trainer = trainer | {"precision": stored.trainer["precision"]}
     data = stored.data.model_copy(update={key: getattr(asked.data, key) for key in MOVABLE})
-    return asked.model_copy(update={"data": data, "model": stored.model, "trainer": trainer})
+    kept = {"model": stored.model, "evaluation": asked.evaluation.adapting(stored.evaluation.adapt)}
+    return asked.model_copy(update={"data": data, "trainer": trainer} | kept)
 
 
 def check_values(now: Schema, stored: Schema, run: Run) -> None:
