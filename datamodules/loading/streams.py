@@ -24,8 +24,6 @@ Chunk = dict[str, Any]
 HELD_VALUES = 2**26
 """The most inputs that a rank's streams hold between them (256 MB), unless one batch each is more.
 An episode that would take more is read in several stretches."""
-OUTAGE_KINDS = 8
-"""The ways in which an input can be withheld. The network gives them their meaning."""
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -115,6 +113,7 @@ class Streams:
         patch, position = divmod(int(place * total * len(self.patches)), total)
         random = np.random.default_rng([plan.seed, stream, number])
         tile, left = self._masked(self.tile(patch), random), self.episode
+        covered = self._covered(random) if plan.outage else None
         while left:
             part = int(np.searchsorted(self.bounds, position, side="right")) - 1
             first, limit = self.ranges[part]
@@ -125,12 +124,14 @@ class Streams:
             for at, chunk in enumerate(chunks):
                 chunk["noise"] = noise[at]
                 chunk["carry"] = at > 0 or (left < self.episode and start > first)
+                if covered is not None:
+                    chunk["covered"] = covered[at - left]
             yield chunks
             position, left = (position + count) % total, left - count
 
     def _masked(self, tile: Tile, random: np.random.Generator) -> Tile:
-        """Hide some stations and make as many others unknown, as at forecast time. `outage` numbers
-        the kind and the withheld input, or is -1."""
+        """Hide some stations and make as many others unknown, as at forecast time. `outage` is the
+        position of the input whose feed has stopped, or -1."""
         draw, arrays, schema = random.random(len(tile.nodes)), tile.arrays, self.data.schema
         changed = {
             "visible": arrays["visible"] & (draw >= self.plan.hide),
@@ -138,9 +139,16 @@ class Streams:
         }
         if self.plan.outage:
             down = random.random() < self.plan.outage and len(schema.inputs) > 1
-            kinds = OUTAGE_KINDS * len(schema.inputs)
-            changed["outage"] = np.array(random.integers(kinds) if down else -1)
+            changed["outage"] = np.array(random.integers(len(schema.inputs)) if down else -1)
         return Tile(tile.stations, tile.nodes, arrays | changed)
+
+    def _covered(self, random: np.random.Generator) -> np.ndarray:
+        """For each chunk of an episode, the last lead that a late weather run leaves. Half leave
+        none. The state reads nothing ahead, so chunks may differ, and show many more cases."""
+        horizon = self.data.schema.horizon
+        late = random.random(self.episode) < self.plan.outage * bool(horizon)
+        last = random.integers(-horizon, max(horizon, 1), self.episode).clip(0)
+        return np.where(late, last, horizon + self.plan.length)
 
     def counted(self, tile: Tile) -> np.ndarray:
         """Which of a tile's own stations have targets to learn from."""

@@ -70,5 +70,8 @@ def test_an_outage_withholds_any_one_input_for_an_episode(untrained, network):
     batches = second_of_two_ranks(Streams(data, data.issue_ranges(periods.training), PLAN))
     outage, carry = (torch.stack([b[key] for b in batches]) for key in ("outage", "carry"))
     assert (outage[2:] == outage[:-2])[carry[2:]].all()
-    assert outage.min() == -1 and outage.max() < 8 * len(data.schema.inputs)
+    assert outage.min() == -1 and outage.max() < len(data.schema.inputs)
     assert 0.2 < (outage >= 0).float().mean() < 0.6 and len(outage.unique()) > 3
+    covered = torch.stack([b["covered"] for b in batches])
+    assert 0.3 < (covered < data.schema.horizon).float().mean() < 0.5
+    assert (covered[2:] != covered[:-2])[carry[2:]].any() and covered.min() == 0

@@ -6,15 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from datamodules.features.windows import Layout
-from datamodules.loading.streams import OUTAGE_KINDS
-
-ALONE, ALL = 3, OUTAGE_KINDS
-"""Of `ALL` kinds of outage of a `future` input, the first `ALONE` stop that one feed. The others
-are a late run, which ends all of them, ever further ahead."""
 
 
 class Outage(nn.Module):
-    """`batch["outage"]` is -1, or a kind times the number of inputs plus the input's position."""
+    """`batch["outage"]` is the position of a stopped input or -1, and `batch["covered"]` the last
+    lead that has `future` inputs."""
 
     series: Tensor
     future: Tensor
@@ -22,15 +18,15 @@ class Outage(nn.Module):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
-        self.layout, self.inputs = layout, layout.values - bool(layout.wind)
-        own = torch.eye(self.inputs + 1, self.inputs, dtype=torch.bool)  # the last row is no outage
+        self.layout, inputs = layout, layout.values - bool(layout.wind)
+        own = torch.eye(inputs + 1, inputs, dtype=torch.bool)  # the last row is no outage
         values = torch.cat(
             [own, *[own[:, layout.wind].any(1, keepdim=True)] * bool(layout.wind)], 1
         )
         series = torch.zeros(len(own), layout.channels + layout.beyond, dtype=torch.bool)
         series[:, : layout.level.start] = torch.cat([values, values, own], dim=1)
         series[:, layout.channels - layout.averages : layout.channels] = own.repeat(
-            1, layout.averages // max(self.inputs, 1)
+            1, layout.averages // max(inputs, 1)
         )
         flags = torch.zeros_like(series)
         if layout.history:
@@ -49,14 +45,11 @@ class Outage(nn.Module):
 
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The batch, with NaN for all that each stream's outage takes away."""
-        outage, series, future = batch["outage"], batch["series"], batch["future"]
-        position, kind = outage % self.inputs, outage // self.inputs
-        late = (position >= self.layout.measured) & (kind >= ALONE)
-        position = torch.where(late | (outage < 0), self.inputs, position)
+        position, series, future = batch["outage"], batch["series"], batch["future"]
         lead = torch.arange(future.shape[2], device=future.device)
         lead = lead % self.layout.stride if self.layout.stride > 1 else lead
-        ended = lead * (ALL - ALONE) > ((kind - ALONE) * self.layout.horizon)[:, None]
-        lost = torch.where((late[:, None] & ended)[:, None, :, None], self.future.sum(0), 0.0)
+        ended = lead > batch["covered"][:, None]
+        lost = torch.where(ended[:, None, :, None], self.future.sum(0), 0.0)
         return {
             **batch,
             "series": torch.maximum(series + self.series[position], self.flags[position]),
