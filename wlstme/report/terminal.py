@@ -1,4 +1,4 @@
-"""The closing table of `train` and `evaluate`."""
+"""A run's scores as a table and in sentences, for the terminal and for its page."""
 
 import math
 from typing import Any
@@ -8,21 +8,15 @@ from rich.table import Table
 from rich.text import Text
 
 from datamodules.common.console import console
-from datamodules.common.errors import listing
+from datamodules.common.errors import counted, listing
 from wlstme.evaluation import naive
 from wlstme.evaluation.events import Event
 from wlstme.evaluation.results import Results, observed_future_warning
+from wlstme.report.wording import amount, figure, percent, unit_text
 
 LEVEL_WITHIN = 0.005
 """Errors that differ by less than this share count as the same."""
 FORMS = {"mae": "#.4g", "rmse": "#.4g", "bias": "+.3g", "correlation": ".3f", "nse": ".3f"}
-
-
-def figure(value: float | None, form: str = "#.4g") -> str:
-    """A score as text, or a dash for one that is undefined."""
-    if value is None or value != value:
-        return "-"
-    return f"{value:,.0f}" if form == "#.4g" and abs(value) >= 1_000 else f"{value:{form}}"
 
 
 def plain_table(header: list[str], rows: list[list[str]], labels: int = 1) -> Table:
@@ -115,7 +109,9 @@ def print_scores(results: Results) -> None:
         for line in [
             headline(results, target),
             *_periods(results, target),
-            *_remarks(found, about["targets"][target]),
+            *within_tolerance(results, target),
+            *uncertainty(results, target),
+            *extremes(results, target),
         ]:
             out.print(line, soft_wrap=True)
     for line in ["", *caveats(results), f"Results are in {results.folder}"]:
@@ -139,25 +135,32 @@ def _periods(results: Results, target: str) -> list[str]:
     return [" ".join(lines)]
 
 
-def _remarks(found: dict[str, Any], about: dict[str, Any]) -> list[str]:
-    lines = []
-    if "within" in found:
-        lines.append(f"Within {about['tolerance']:g}: {figure(found['within'], '.1%')}.")
+def within_tolerance(results: Results, target: str) -> list[str]:
+    """The share of forecasts that are near enough, if the user said how near that is."""
+    found, about = results.metrics[target], results.about["targets"][target]
+    if "within" not in found:
+        return []
+    tolerance = amount(about["tolerance"], unit_text(about["units"]), "g")
+    return [f"{percent(found['within'])} of the forecasts are within {tolerance}."]
+
+
+def uncertainty(results: Results, target: str) -> list[str]:
+    """How well the ranges hold, and for each threshold how good the chances and warnings are."""
+    found, about, lines = results.metrics[target], results.about["targets"][target], []
     if "crps" in found:
         held = [
-            f"The {name.removeprefix('coverage_')}% range holds {figure(value, '.1%')}. "
-            for name, value in found.items()
+            f"The {name.removeprefix('coverage_')}% range holds {percent(share)}. "
+            for name, share in found.items()
             if name.startswith("coverage_")
         ]
-        lines.append(f"{''.join(held)}CRPS {figure(found['crps'])}.")
+        lines.append(f"{''.join(held)}The CRPS is {figure(found['crps'])}.")
     for event in about["events"]:
         of = {k.removeprefix(f"{event}_"): v for k, v in found.items() if k.startswith(f"{event}_")}
-        text = Event.named(event).text
         lines.append(
-            f"{text[0].upper() + text[1:]}: Brier {figure(of['brier'], '.4f')} "
+            f"The Brier score for {target} {Event.named(event).text} is {figure(of['brier'], '.4f')} "
             f"(persistence {figure(of['brier_persistence'], '.4f')}, climatology "
-            f"{figure(of['brier_climatology'], '.4f')}); {of['hits']:,} hits, "
-            f"{of['misses']:,} misses, {of['false_alarms']:,} false alarms."
+            f"{figure(of['brier_climatology'], '.4f')}; lower is better), with {of['hits']:,} hits, "
+            f"{of['misses']:,} misses and {of['false_alarms']:,} false alarms."
         )
         if "csi" in of:
             lines[-1] += (
@@ -165,15 +168,24 @@ def _remarks(found: dict[str, Any], about: dict[str, Any]) -> list[str]:
                 f"{figure(of['csi'], '.2f')} (persistence {figure(of['persistence_csi'], '.2f')}), "
                 f"false alarm ratio {figure(of['false_alarm_ratio'], '.2f')}."
             )
-    if found.get("peak_count"):
-        timing = found["peak_timing"]
+    return lines
+
+
+def extremes(results: Results, target: str) -> list[str]:
+    """The errors in sudden rises and at peaks."""
+    found, about, lines = results.metrics[target], results.about["targets"][target], []
+    if found.get("rise_count"):
         lines.append(
-            f"In {found['peak_count']:,} forecasts of a peak: size {figure(found['peak_bias'], '+.0%')}"
-            + ("." if timing is None else f", timing {timing:.1f} steps off.")
+            f"In sudden rises of over {amount(about['rise'], unit_text(about['units']))} "
+            f"({counted(found['rise_count'], 'forecast')}), the MAE is {figure(found['rise_mae'])}, "
+            f"against {figure(found['rise_persistence_mae'])} for persistence"
+            f"{'' if results.about['target_history'] else ', which reads the target'}."
         )
-    if found["rise_count"]:
+    if found.get("peak_count"):
+        steps = found["peak_timing"]
         lines.append(
-            f"In {found['rise_count']:,} sudden rises of over {about['rise']:.3g}: MAE "
-            f"{figure(found['rise_mae'])} (persistence {figure(found['rise_persistence_mae'])})."
+            f"In {counted(found['peak_count'], 'forecast')} of a peak, its size is off by "
+            f"{figure(found['peak_bias'], '+.0%')} on average"
+            + ("." if steps is None else f", and its time by {steps:.1f} steps.")
         )
     return lines

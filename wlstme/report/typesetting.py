@@ -11,7 +11,8 @@ from wlstme.evaluation import naive
 from wlstme.evaluation.comparison import Comparison
 from wlstme.evaluation.criteria import TITLES
 from wlstme.evaluation.results import as_text
-from wlstme.report.terminal import figure, plain_table
+from wlstme.report.terminal import plain_table
+from wlstme.report.wording import figure
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

@@ -1,16 +1,27 @@
 """Names, units and times as a reader expects to see them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from datamodules.common.errors import UserError, suggestion
 from datamodules.store.clock import DAY, Clock
-from wlstme.report.terminal import figure
 
 _SPELLINGS = {"degC": "°C", "degF": "°F", "degree_Celsius": "°C", "percent": "%", "1": ""}
 _POWERS = {"1": "", "2": "²", "3": "³"}
+
+
+def figure(value: float | None, form: str = "#.4g") -> str:
+    """A score as text, or a dash for one that is undefined."""
+    if value is None or value != value:
+        return "-"
+    return f"{value:,.0f}" if form == "#.4g" and abs(value) >= 1_000 else f"{value:{form}}"
+
+
+def amount(value: float | None, units: str, form: str = "#.4g") -> str:
+    """A figure with its units, if it has any."""
+    return f"{figure(value, form)} {units}".strip()
 
 
 def unit_text(units: object) -> str:
@@ -30,8 +41,8 @@ def with_units(name: str, units: str) -> str:
 def lead_text(lead: int, clock: Clock) -> str:
     """A lead as a duration, such as `6 h`."""
     size, unit = str(clock).split()
-    amount = lead * int(size)
-    return f"{amount} {'months' if clock.months and amount != 1 else unit}"
+    count = lead * int(size)
+    return f"{count} {'months' if clock.months and count != 1 else unit}"
 
 
 def time_title(clock: Clock) -> str:
@@ -60,8 +71,9 @@ def range_text(levels: Sequence[float] | np.ndarray) -> str:
     return f"{100 * (levels[-1] - levels[0]):.4g}% range"
 
 
-def position_of(station: str, stations: list[str]) -> int:
-    """The position of a station that the user named."""
-    if str(station) not in stations:
-        raise UserError(f"There is no station '{station}'. {suggestion(str(station), stations)}")
-    return stations.index(str(station))
+def one_of(name: str | None, known: Iterable[str], kind: str) -> str:
+    """The target, station or the like that the user named; by default the first."""
+    known = list(known)
+    if name is not None and str(name) not in known:
+        raise UserError(f"There is no {kind} '{name}'. {suggestion(str(name), known)}")
+    return known[0] if name is None else str(name)

@@ -73,7 +73,8 @@ def station_series(
     By default a station of median error, the last lead and the whole period.
     """
     view = scored(run)
-    position = view.typical if station is None else wording.position_of(station, view.stations)
+    station = view.stations[view.typical] if station is None else station
+    position = view.stations.index(wording.one_of(station, view.stations, "station"))
     series = _series(view, [view.lead(lead)], [slice(position, position + 1)], 0)
     return series.figure(0, next(iter(series.leads)), start, end)
 

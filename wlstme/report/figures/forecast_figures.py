@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from datamodules.common.errors import UserError, listing, suggestion
+from datamodules.common.errors import UserError, listing
 from datamodules.store.clock import DAY, Clock, time_texts
 from datamodules.store.opening import ZONE_KEY
 from wlstme.report import wording
@@ -41,12 +41,7 @@ class Outlook:
     """One target or derived quantity of the dataset that `wlstme.forecast` returns."""
 
     def __init__(self, forecast: xr.Dataset, target: str | None) -> None:
-        known = quantities(forecast)
-        self.target = known[0] if target is None else target
-        if self.target not in known:
-            raise UserError(
-                f"The forecast has no target '{target}'. {suggestion(self.target, known)}"
-            )
+        self.target = wording.one_of(target, quantities(forecast), "target")
         attrs = forecast[self.target].attrs
         self.units = wording.unit_text(attrs.get("units", ""))
         self.quantity = wording.with_units(self.target, self.units)
@@ -182,8 +177,6 @@ def forecast_map(
     leads = outlook.forecast["period" if outlook.derived else "lead"].values
     if lead is not None and lead not in leads:
         raise UserError(f"The forecast has no lead {lead}, only {listing(leads, 24)}.")
-    if not outlook.basemap:
-        raise UserError(maps.NO_COORDINATES)
     risk = next((risk for risk in outlook.risks if risk.name == variable), None)
     return outlook.map(risk, np.flatnonzero(leads == (leads[0] if lead is None else lead)))
 
@@ -191,4 +184,6 @@ def forecast_map(
 def forecast_series(forecast: xr.Dataset, station: str, target: str | None = None) -> Figure:
     """One station's recent observations, and its forecast with its range."""
     outlook = Outlook(forecast, target)
-    return outlook.series().figure(wording.position_of(station, outlook.ids), "")
+    return outlook.series().figure(
+        outlook.ids.index(wording.one_of(station, outlook.ids, "station")), ""
+    )

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from datamodules.common.errors import UserError, suggestion
+from datamodules.common.errors import UserError
+from wlstme.report import wording
 from wlstme.report.figures import charts
 from wlstme.report.figures.figure import BLUE, INK, PALETTE, Figure, FigureData
 from wlstme.report.figures.maps import Basemap
@@ -81,11 +82,9 @@ def weight_maps(view: Scored, station: str | None = None) -> dict[str, Figure]:
     basemap = Basemap(found["ids"], np.array(found["lat"], float), np.array(found["lon"], float))
     source, target = np.array(found["source"]), np.array(found["target"])
     offered = list(dict.fromkeys(basemap.ids[target]))
-    if station is not None and station not in offered:
-        hint = suggestion(station, offered)
-        raise UserError(f"No neighbour weights are stored for '{station}'. {hint}")
     typical = view.stations[view.typical]
-    chosen = station or (typical if typical in offered else offered[0])
+    station = station or (typical if typical in offered else None)
+    chosen = wording.one_of(station, offered, "map of weights for")
     stations = basemap.rows(weighed=np.isin(basemap.ids, offered))
     shade = {"field": "weighed", "scale": {"domain": [True, False], "range": ["#c5ccd3", "white"]}}
     dots = basemap.dots(stations, shade | {"legend": None}, [])
@@ -119,6 +118,4 @@ def weight_maps(view: Scored, station: str | None = None) -> dict[str, Figure]:
 def weight_map(run: RunLike, station: str | None = None, wind: str = "any") -> Figure:
     """The weights that a station gives its neighbours, in `any` wind or one `from the west`."""
     figures = weight_maps(scored(run), station)
-    if wind not in figures:
-        raise UserError(f"No weights are stored for the wind '{wind}'. {suggestion(wind, figures)}")
-    return figures[wind]
+    return figures[wording.one_of(wind, figures, "wind")]

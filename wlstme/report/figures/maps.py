@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from datamodules.common.errors import UserError
 from wlstme.report.figures import charts
 from wlstme.report.figures.figure import INK, MAP_MARGIN, Figure, FigureData, Spec
 from wlstme.report.figures.land import land_within
@@ -15,7 +16,6 @@ LEAST_SPAN = 0.3
 """Degrees of latitude that a map shows at least."""
 ASPECTS = (0.55, 1.1)
 MOST_OUTLINED = 1_000
-NO_COORDINATES = "A map needs lat and lon, which these stations lack."
 _DRAG = "[pointerdown[event.pointerType === 'mouse'], window:pointerup] > window:pointermove!"
 _ZOOM = {  # a bare wheel or a finger must still scroll the page
     "name": "zoom",
@@ -51,6 +51,8 @@ class Basemap:
 
     def rows(self, **columns: ArrayLike) -> FigureData:
         """The placed stations, with these columns of one value for each station."""
+        if not self:
+            raise UserError("A map needs lat and lon, which these stations lack.")
         own = {"station": self.ids, "lon": self.lon, "lat": self.lat}
         return FigureData(
             **{name: np.asarray(v)[self.placed] for name, v in (own | columns).items()}

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from datamodules.common.errors import UserError, suggestion
+from datamodules.common.errors import UserError
 from wlstme.evaluation import naive
 from wlstme.report import wording
 from wlstme.report.figures import charts, maps
@@ -21,9 +21,8 @@ MOST_PERIODS = 62
 
 def score_title(view: Scored, score: str) -> str:
     """A score's name, with the target's units if it has them."""
-    if score not in SCORES:
-        raise UserError(f"There is no figure of the score '{score}'. {suggestion(score, SCORES)}")
-    return wording.with_units(SCORES[score][0], view.units * (score in IN_UNITS))
+    name, _ = SCORES[wording.one_of(score, SCORES, "score")]
+    return wording.with_units(name, view.units * (score in IN_UNITS))
 
 
 def lead_axis(view: Scored) -> tuple[pd.DataFrame, np.ndarray, str]:
@@ -42,8 +41,6 @@ def station_map(run: RunLike, score: str = "mae") -> Figure:
     """The stations, coloured by a score."""
     view = scored(run)
     title, table, basemap = score_title(view, score), view.table("station"), view.basemap
-    if not basemap:
-        raise UserError(maps.NO_COORDINATES)
     name, meaning = SCORES[score]
     centred, form = score.startswith(("skill", "bias")), FORMS.get(score, charts.NUMBER)
     colour = maps.shades(

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from datamodules.common.errors import UserError, listing, suggestion
+from datamodules.common.errors import UserError, listing
 from datamodules.common.files import read_versioned
 from wlstme.evaluation.events import Event
 from wlstme.evaluation.results import Results
@@ -48,10 +48,7 @@ class Scored:
         """The run's own record, or nothing for results that lie in no run."""
         self.results = Results(folder if alone or folder != homes[0] else self.run.test)
         self.about, self.clock = self.results.about, self.results.clock
-        self.target = next(iter(self.results.metrics)) if target is None else target
-        if self.target not in self.results.metrics:
-            hint = suggestion(self.target, self.results.metrics)
-            raise UserError(f"{run} has no target '{target}'. {hint}")
+        self.target = wording.one_of(target, self.results.metrics, "target")
         self.metrics = self.results.metrics[self.target]
         self.units = wording.unit_text(self.about["targets"][self.target]["units"])
         self.quantity = wording.with_units(self.target, self.units)

@@ -3,7 +3,6 @@
 import numpy as np
 import xarray as xr
 
-from datamodules.common.errors import UserError, suggestion
 from wlstme.report import wording
 from wlstme.report.figures import charts, maps
 from wlstme.report.figures.figure import Figure, FigureData
@@ -13,9 +12,7 @@ ROW_PIXELS = 12
 
 
 def _one(summary: xr.Dataset, variable: str) -> xr.Dataset:
-    if variable not in (names := summary["variable"].values.tolist()):
-        raise UserError(f"The store has no variable '{variable}'. {suggestion(variable, names)}")
-    return summary.sel(variable=variable)
+    return summary.sel(variable=wording.one_of(variable, summary["variable"].values, "variable"))
 
 
 def basemap_of(summary: xr.Dataset) -> maps.Basemap:
@@ -26,8 +23,6 @@ def basemap_of(summary: xr.Dataset) -> maps.Basemap:
 def mean_map(summary: xr.Dataset, variable: str, basemap: maps.Basemap | None = None) -> Figure:
     """The stations, coloured by their mean of a variable."""
     own, basemap = _one(summary, variable), basemap or basemap_of(summary)
-    if not basemap:
-        raise UserError(maps.NO_COORDINATES)
     quantity = wording.with_units(variable, wording.unit_text(own["units"].item()))
     rows = basemap.rows(mean=own["mean"].values, count=own["count"].values)
     tips = charts.tooltip({}, {"mean": f"Mean {quantity}"}) + charts.tooltip(

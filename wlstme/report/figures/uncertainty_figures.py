@@ -9,7 +9,7 @@ from wlstme.report.figures import charts
 from wlstme.report.figures.figure import BLUE, Figure, FigureData
 from wlstme.report.figures.score_figures import lead_axis
 from wlstme.report.figures.scored import RunLike, Scored, scored
-from wlstme.report.terminal import figure
+from wlstme.report.wording import figure
 
 
 def _percentages(view: Scored, prefix: str) -> dict[str, float]:

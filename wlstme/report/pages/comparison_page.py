@@ -8,23 +8,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from datamodules.common.errors import UserError, counted, listing, suggestion
+from datamodules.common.errors import counted, listing
 from wlstme.evaluation import criteria, naive
 from wlstme.evaluation.comparison import Comparison
 from wlstme.report import typesetting, wording
 from wlstme.report.figures import charts, maps
 from wlstme.report.figures.figure import PALETTE, Figure, Spec
 from wlstme.report.pages.page import MOST_TABS, Block, Choice, Section, Text, TextTable, write_page
-from wlstme.report.terminal import compared, figure
+from wlstme.report.terminal import compared
+from wlstme.report.wording import figure
 
 SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down"]
 
 
 def _only(result: Comparison, target: str | None) -> tuple[Comparison, str]:
     """The comparison of one target, by default the first, and its score's axis title."""
-    target = next(iter(result.units)) if target is None else target
-    if target not in result.units:
-        raise UserError(f"No target '{target}' was compared. {suggestion(target, result.units)}")
+    target = wording.one_of(target, result.units, "target")
     tables = {
         name: table[table["target"] == target]
         for name, table in vars(result).items()
@@ -113,9 +112,7 @@ def _basemap(own: Comparison) -> maps.Basemap:
 def winner_map(result: Comparison, target: str | None = None) -> Figure:
     """The stations, marked by the model that scores best at each."""
     own, title = _only(result, target)
-    if not (basemap := _basemap(own)):
-        raise UserError(maps.NO_COORDINATES)
-    scores, sign = _wide(own, "station"), criteria.sign(own.score)
+    basemap, scores, sign = _basemap(own), _wide(own, "station"), criteria.sign(own.score)
     signed, models = sign * scores, list(scores.columns)
     best = signed.fillna(float("inf")).idxmin(axis=1).where(signed.notna().any(axis=1))
     colour = charts.colours(models, _colours(result, models))
@@ -157,9 +154,10 @@ def _stations(result: Comparison, target: str) -> list[Block]:
 def _verdict(own: Comparison) -> Text:
     ((target, units),) = own.units.items()
     first, *rest = (row for _, row in own.overall.iterrows())
-    score = f"{figure(first[own.score])} {units * (own.score not in criteria.WITHOUT_UNITS)}"
-    text = f"{first['model']} ranks first for {target} by {criteria.TITLES[own.score]}, with "
-    text += f"{score.strip()}."
+    score = wording.amount(first[own.score], units * (own.score not in criteria.WITHOUT_UNITS))
+    text = (
+        f"{first['model']} ranks first for {target} by {criteria.TITLES[own.score]}, with {score}."
+    )
     if pd.notna(skill := first["skill_naive"]):
         text += (
             f" Its MAE is {compared(1 - skill, 1)} the best naive forecast, "

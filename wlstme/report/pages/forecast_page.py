@@ -13,7 +13,7 @@ from datamodules.store.opening import ZONE_KEY
 from wlstme.report import wording
 from wlstme.report.figures.forecast_figures import Outlook, Risk, quantities
 from wlstme.report.pages.page import MOST_TABS, Choice, Link, Section, Text, TextTable, write_page
-from wlstme.report.terminal import figure
+from wlstme.report.wording import figure
 
 MAP_VALUES = 500_000
 """Maps of more stations and leads than this show evenly spaced leads."""
@@ -71,7 +71,7 @@ def _summary(outlook: Outlook, risk: Risk) -> Text:
 
 def _peak(outlook: Outlook) -> Text:
     time = outlook.badness[station := outlook.ranked[0]].argmax()
-    amount = f"{figure(outlook.point[station, time])} {outlook.units}".strip()
+    amount = wording.amount(outlook.point[station, time], outlook.units)
     return Text(
         f"The {outlook.worst} forecast of {outlook.target} is {amount}, at {outlook.ids[station]} "
         f"on {outlook.times[time]}.",

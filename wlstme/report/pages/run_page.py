@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from datamodules.common.console import say
-from datamodules.common.errors import counted, listing
+from datamodules.common.errors import listing
 from datamodules.common.settings import as_yaml
 from datamodules.store.clock import time_texts
-from wlstme.evaluation.events import Event
-from wlstme.report import wording
+from wlstme.report import terminal, wording
 from wlstme.report.figures import case_figures as cases
 from wlstme.report.figures import learned_figures as learned
 from wlstme.report.figures import score_figures as scores
@@ -30,7 +29,7 @@ from wlstme.report.pages.page import (
     TextTable,
     write_page,
 )
-from wlstme.report.terminal import FORMS, figure
+from wlstme.report.wording import figure
 
 
 def write_run_page(
@@ -42,9 +41,8 @@ def write_run_page(
 
     `top` gives further blocks to put under each target's scores.
     """
-    first = Scored(run)
+    first, *_ = views = _views(run)
     targets = list(first.results.metrics)
-    views = [first, *(Scored(run, target) for target in targets[1:MOST_TABS])]
     own = first.results.folder.resolve() == first.run.test.resolve()
     subtitle = f"Run {first.run.folder.name}, scored" if first.record else "Scored"
     subtitle += f" on {first.about['period']}."
@@ -71,6 +69,11 @@ def try_report(run: str | os.PathLike[str], results: str | os.PathLike[str] | No
         )
 
 
+def _views(run: str | os.PathLike[str]) -> list[Scored]:
+    first = Scored(run)
+    return [first, *(Scored(run, target) for target in list(first.results.metrics)[1:MOST_TABS])]
+
+
 def _sections(view: Scored, tabs: int, more: Sequence[Block | None]) -> list[Section]:
     series, worst = cases.page_series(view, tabs), cases.LeadSample.of(view, view.leads[-1])
     top = [verdict.sentence(view), verdict.caveats(view), verdict.scores(view), *more]
@@ -79,20 +82,20 @@ def _sections(view: Scored, tabs: int, more: Sequence[Block | None]) -> list[Sec
     if view.record:
         settings = Text(as_yaml(verdict.shareable_settings(view)), "code", folded="All settings")
         top += [verdict.terms(view), settings]
+    sureness = map(Text, terminal.uncertainty(view.results, view.target))
     return [
         Section("", top),
         Section("Where it works", [_map(view), series, _stations(view)]),
         Section(
             "When it fails",
             [
-                _rises(view),
-                _peaks(view),
+                *map(Text, terminal.extremes(view.results, view.target)),
                 *_errors(view).values(),
                 cases.scatter(view, worst),
                 _episodes(view, worst, series),
             ],
         ),
-        Section("How sure it is", [_ranges(view), *_uncertainty(view).values()]),
+        Section("How sure it is", [*sureness, *_uncertainty(view).values()]),
         Section("What it learned", [*_learned(view).values(), _weight_maps(view)]),
     ]
 
@@ -108,7 +111,10 @@ def _stations(view: Scored) -> TextTable | None:
     """Every station's scores, the least skill first."""
     if len(view.stations) == 1:
         return None
-    table, shown = view.table("station").sort_values("skill_naive"), {"skill_naive": ".1%"} | FORMS
+    table, shown = (
+        view.table("station").sort_values("skill_naive"),
+        {"skill_naive": ".1%"} | terminal.FORMS,
+    )
     rows = [
         [station, *map(figure, values, shown.values())]
         for station, *values in table[["station", *shown]].itertuples(index=False)
@@ -175,46 +181,6 @@ def _weight_maps(view: Scored) -> Choice | None:
     return Choice("Wind", learned.weight_maps(view)) if wanted else None
 
 
-def _rises(view: Scored) -> Text | None:
-    if not (found := view.metrics).get("rise_count"):
-        return None
-    rise = f"{view.about['targets'][view.target]['rise']:.3g} {view.units}".strip()
-    return Text(
-        f"In sudden rises of over {rise} ({counted(found['rise_count'], 'forecast')}), the "
-        f"MAE is {figure(found['rise_mae'])}, against {figure(found['rise_persistence_mae'])} for "
-        f"persistence{'' if view.about['target_history'] else ', which reads the target'}."
-    )
-
-
-def _peaks(view: Scored) -> Text | None:
-    if not (found := view.metrics).get("peak_count"):
-        return None
-    off = "" if (steps := found["peak_timing"]) is None else f", and its time by {steps:.1f} steps"
-    return Text(
-        f"In {counted(found['peak_count'], 'forecast')} of a peak, its size is off by "
-        f"{figure(found['peak_bias'], '+.0%')} on average{off}."
-    )
-
-
-def _ranges(view: Scored) -> Text | None:
-    held = [
-        f"The {name.removeprefix('coverage_')}% range holds {wording.percent(share)} of the "
-        "observations."
-        for name, share in view.metrics.items()
-        if name.startswith("coverage_")
-    ]
-    for event in view.events:
-        ours, *theirs = (
-            figure(view.metrics[f"{event}_brier{whose}"], ".4f")
-            for whose in ("", "_persistence", "_climatology")
-        )
-        held.append(
-            f"The Brier score for {view.target} {Event.named(event).text} is {ours} (persistence "
-            f"{theirs[0]}, climatology {theirs[1]}; lower is better)."
-        )
-    return Text(" ".join(held)) if held else None
-
-
 def _episodes(view: Scored, worst: cases.LeadSample, series: Series) -> TextTable | None:
     if worst.episodes.empty or view.derived:
         return None
@@ -245,13 +211,11 @@ def _episodes(view: Scored, worst: cases.LeadSample, series: Series) -> TextTabl
 def main_figures(run: str | os.PathLike[str], series: bool = False) -> dict[str, Figure]:
     """The page's figures of scores and of what was learned, by name. `series` adds those of
     observations: one station's series, and the scatter."""
-    first = Scored(run)
     figures: dict[str, Figure] = {}
-    targets = list(first.results.metrics)[:MOST_TABS]
-    for view in [first, *(Scored(run, target) for target in targets[1:])]:
+    for view in (views := _views(run)):
         wanted = {scores.station_map: view.basemap, cases.station_series: series}
         own = _those(view, wanted | {cases.observed_against_forecast: series})  # type: ignore[arg-type]
         own |= _errors(view) | _uncertainty(view) | _learned(view)
-        prefix = f"{view.target}/" * (len(targets) > 1)
+        prefix = f"{view.target}/" * (len(views) > 1)
         figures |= {prefix + name: drawn for name, drawn in own.items()}
     return figures

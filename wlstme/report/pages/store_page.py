@@ -16,7 +16,8 @@ from wlstme.report import wording
 from wlstme.report.figures import store_figures
 from wlstme.report.figures.figure import Figure
 from wlstme.report.pages.page import Choice, Section, Text, TextTable
-from wlstme.report.terminal import figure, plain_table
+from wlstme.report.terminal import plain_table
+from wlstme.report.wording import figure
 
 MOST_DRAWN_VALUES = 300_000
 

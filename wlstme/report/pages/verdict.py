@@ -11,14 +11,14 @@ from wlstme.report import terminal, wording
 from wlstme.report.figures.score_figures import score_title
 from wlstme.report.figures.scored import Scored
 from wlstme.report.pages.page import Text, TextTable
-from wlstme.report.terminal import figure
+from wlstme.report.wording import figure
 
 
 def sentence(view: Scored) -> Text:
     """The MAE, and how it compares with the best naive forecast."""
     if view.metrics["mae"] is None:
         return Text(f"No value of {view.target} was observed, so there is no score.", "verdict")
-    error = f"{figure(view.metrics['mae'])} {view.units}".strip()
+    error = wording.amount(view.metrics["mae"], view.units)
     text = f"{view.model} forecasts {view.target} with a mean absolute error of {error}."
     text += f" {terminal.headline(view.results, view.target)}"
     if view.derived:
@@ -54,10 +54,7 @@ def _further(view: Scored) -> str:
         )
         rival = f" (persistence {theirs})" * view.about["target_history"]
         text += f" The median station's NSE is {ours}{rival}."
-    if "within" in found:
-        tolerance = f"{view.about['targets'][view.target]['tolerance']:g} {view.units}".strip()
-        text += f" {wording.percent(found['within'])} of the forecasts are within {tolerance}."
-    return text
+    return " ".join([text, *terminal.within_tolerance(view.results, view.target)])
 
 
 def terms(view: Scored) -> TextTable:
