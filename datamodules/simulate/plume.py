@@ -12,7 +12,8 @@ SPACING_KM = 12.0
 WAVES = 48
 MISSING = 0.02
 KM_PER_DEGREE = 111.2
-CENTRE = (40.0, 10.0)
+CENTRE = (40.0, 9.05)
+"""The middle of Sardinia, which has room for the demo's 40 stations."""
 UNITS = {"PM2.5": "µg/m³", "TEMP": "degC", "RAIN": "mm", "wind_u": "m/s", "wind_v": "m/s"}
 
 

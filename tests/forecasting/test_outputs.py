@@ -90,7 +90,7 @@ def test_a_failure_leaves_the_earlier_output_whole(
 def test_out_never_replaces_data(bundle, plume_store, store, at, tmp_path):
     own = shutil.copy(plume_store, tmp_path / "own.nc")
     store.to_zarr(other := tmp_path / "other.zarr", zarr_format=2)
-    (sites := tmp_path / "sites.csv").write_text("station,lat,lon\na,40,10\n")
+    (sites := tmp_path / "sites.csv").write_text("station,lat,lon\na,40,9\n")
     cases = [(own, "an input"), (sites, "an input"), (other, "not a forecast"), ("a.xlsx", ".csv")]
     for out, message in cases:
         with pytest.raises(UserError, match=message):
