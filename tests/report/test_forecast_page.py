@@ -7,6 +7,7 @@ import pytest
 
 import wlstme
 from wlstme import report
+from wlstme.report.figures.forecast_figures import Outlook
 from wlstme.report.pages.forecast_page import write_forecast_page
 
 
@@ -38,6 +39,14 @@ def test_a_quiet_day_names_its_highest_chance(forecast, tmp_path):
         "No place has a 30% chance of PM2.5 above 40 µg/m³. The highest chance is 25.0%, at b on "
         "2020-02-17 11:00."
     ) in words(forecast, tmp_path)
+
+
+def test_the_series_opens_at_the_place_most_at_risk(forecast):
+    forecast["PM2.5_p_above_40"][:] = 0.01
+    forecast["PM2.5_p_above_40"].loc[2, "b"] = 0.6
+    forecast["PM2.5"].loc[1, "a"] = 500
+    series = Outlook(forecast, None).series()
+    assert series.stations[series.first] == "b"
 
 
 def test_each_reason_is_given_once_with_its_places(forecast, tmp_path):

@@ -120,6 +120,11 @@ class Outlook:
         title += f", {steps[0]}" * (len(steps) == 1)
         return self.basemap.figure(title, [dots], caption, steps=steps)
 
+    def _first(self) -> int:
+        """The place that is likeliest to pass a threshold, or else has the worst forecast."""
+        chances = [np.nan_to_num(risk.chance[self.ranked]).max(axis=1) for risk in self.risks]
+        return int(self.ranked[np.max(chances, axis=0).argmax() if chances else 0])
+
     def series(self) -> Series:
         """Each place's recent observations, its forecast and its thresholds."""
 
@@ -144,7 +149,7 @@ class Outlook:
             placed(self.point[:, :0] if recent is None else _by_station(recent), ahead=False),
             {"": parts},
             band,
-            first=int(self.ranked[0]),
+            first=self._first(),
             at_end=True,
             limits=[(risk.own, risk.limit) for risk in self.risks],
             chances={f"Chance {risk.event}": placed(100 * risk.chance) for risk in self.risks},

@@ -166,9 +166,9 @@ def _verdict(own: Comparison) -> Text:
     if rest and first["model"] == first["against"]:
         unsure = [row["model"] for row in rest if not row["p_holm"] < 0.05]
         text += (
-            f" Its lead over {listing(unsure, 4)} could be chance."
+            f" Its advantage over {listing(unsure, 4)} could be chance."
             if unsure
-            else f" Its lead over {rest[0]['model'] if len(rest) == 1 else 'each of the others'} "
+            else f" Its advantage over {rest[0]['model'] if len(rest) == 1 else 'each other model'} "
             "is significant at the 5% level"
             + (", allowing for the number of tests." if len(rest) > 1 else ".")
         )
