@@ -15,8 +15,9 @@ def prepare(batch: Mapping[str, Tensor], layout: Layout) -> tuple[Inputs, Tensor
     streams, stations, nodes = blend.shape[0], blend.shape[2], blend.shape[3]
     mask = torch.where(batch["visible"], 0.0, torch.nan)[:, :, None, None]
     series = batch["series"] + mask
-    own, regional, missing = _blended(series, blend)
-    future, regional_future, gaps = _blended(batch["future"] + mask, blend)
+    alone = neighbours.shape[2] == 0
+    own, regional, missing = _blended(series, blend, alone)
+    future, regional_future, gaps = _blended(batch["future"] + mask, blend, alone)
     first = own.shape[2] - batch["lead_index"].shape[0]
     level = _level(own[:, :, first:], layout)
     series, own, regional = (values[..., : layout.channels] for values in (series, own, regional))
@@ -61,19 +62,21 @@ def _level(series: Tensor, layout: Layout) -> Tensor:
     return (level + series[..., layout.channels :] if layout.beyond else level).flatten(0, 1)
 
 
-def _blended(values: Tensor, blend: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _blended(values: Tensor, blend: Tensor, alone: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The stations' own values with gaps filled by inverse distance, their regional means, and
-    1 where there was a gap."""
+    1 where there was a gap. Stations that are `alone` have no weights in `blend`."""
     own = values[:, : blend.shape[2]]
     if values.shape[3] == 0:
         return own, own, own
     flat, weights = values.flatten(2), blend.flatten(1, 2)
     known = flat.nan_to_num()
     present = equal(known, flat)
+    filled, missing = known[:, : blend.shape[2]], 1 - present[:, : blend.shape[2]]
+    if alone:
+        return filled.reshape_as(own), torch.zeros_like(own), missing.reshape_as(own)
     means = (weights @ known) / (weights @ present).clamp(min=1e-30)
     near, regional = means.unflatten(1, (2, -1)).unbind(1)
-    missing = 1 - present[:, : blend.shape[2]]
-    filled = torch.addcmul(known[:, : blend.shape[2]], missing, near)
+    filled = torch.addcmul(filled, missing, near)
     return filled.reshape_as(own), regional.reshape_as(own), missing.reshape_as(own)
 
 
