@@ -153,6 +153,15 @@ def test_validation_scores_do_not_depend_on_the_size_of_a_pass(
     np.testing.assert_allclose(cut, whole, rtol=1e-5)
 
 
+def test_mixed_precision_barely_changes_a_validation_score(config, tmp_path):
+    scores = []
+    for precision in ("32-true", "bf16-mixed"):
+        still = {"model.rate": 1e-12, "trainer.max_steps": 1, "trainer.precision": precision}
+        run = wlstme.train(config, tmp_path / precision, still, test=False)
+        scores.append(pd.read_csv(run / "metrics.csv")["validation/loss"].min())
+    assert 0 < abs(scores[1] / scores[0] - 1) < 2e-3
+
+
 @pytest.mark.parametrize("name", ["wlstme", "stid"])
 def test_a_member_alone_keeps_all_of_itself_on_the_device(network, untrained, name):
     model = untrained(network, {"model": {"name": name, "members": 2}})[2]

@@ -52,6 +52,7 @@ class StreamModule(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.settings, self.chosen, self.refit = settings, chosen, refit
+        self.mixed = chosen.precision == "bf16-mixed"
         self.datamodule, self.plan = datamodule, datamodule.streams.plan
         self.first, self.steps = (refit.first, refit.steps) if refit else (0, settings.steps or 1)
         self.forecaster = forecaster.train()
@@ -103,7 +104,7 @@ class StreamModule(LightningModule):
             self.objective,
             self.datamodule,
             self.optimizer,
-            mixed=self.chosen.precision == "bf16-mixed",
+            mixed=self.mixed,
             record=cuda_graph.can_record(self.device) and steady and not watched,
         )
 
@@ -152,7 +153,9 @@ class StreamModule(LightningModule):
         """Scores are pooled sums, not Lightning's means of means. They are logged with the last
         batch, since callbacks see the epoch's end before this module does."""
         heartbeat()
-        self.sample.add(self.average, self.objective, batch)
+        # On a CPU it nearly halves the time. A GPU's is spent on launching kernels.
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.mixed):
+            self.sample.add(self.average, self.objective, batch)
         if number + 1 == self.trainer.num_val_batches[0]:
             self.scores = self.sample.score()
             self.log_dict(self.scores, logger=False, batch_size=1)
