@@ -14,11 +14,14 @@ from datamodules.features.series import delayed, fill_forward, mean_of_lags, tra
 from datamodules.graph import Graph
 from datamodules.schema import RECENT_STEPS, Schema
 from datamodules.schema.scaling import LIMIT
-from datamodules.schema.shifts import explained
+from datamodules.schema.shifts import PRIOR_SHARE, explained
 from datamodules.store.source import Source
 
 STEADY = 0.15
 """The share of a level that is the station's training mean, so that it never falls to zero."""
+OTHER_KIND, FADING = 0.02, 0.95
+"""In the usual course: the weight of a day of the other kind, which tells only while there is no
+other, and of each day against the next."""
 
 
 class Columns:
@@ -33,7 +36,7 @@ class Columns:
         self.observed = self._next(targets)
         self.last = self._next(targets)
         self.profile = self._next(targets if schema.profile_lags else 0)
-        self.lags = self._next(targets * len(schema.seasonal_lags))
+        self.lags = self._next(targets * schema.courses)
         self.season = self._next(targets if schema.seasonal_lags else 0)
         self.averages = self._next(len(schema.inputs) * len(schema.averages))
         self.runs = {name: self._next(schema.horizon + 1) for name in schema.runs}
@@ -97,7 +100,11 @@ def feature_table(
                 season = _season(graph, name, stations, values)
                 table[columns.season][target] = season[kept]
                 rows = table[columns.lags][target :: len(schema.targets)]
-                rows[:] = [delayed(season, lag)[kept] for lag in schema.seasonal_lags]
+                courses = [delayed(season, lag)[kept] for lag in schema.seasonal_lags]
+                if schema.usual_lags:
+                    usual = _usual_course(schema, season, stop)[kept]
+                    courses = [*(np.where(np.isnan(one), usual, one) for one in courses), usual]
+                rows[:] = courses
         if name in schema.runs:
             ahead = source.read_ahead(name, start, stop, schema.horizon, stations)
             table[columns.runs[name]] = np.moveaxis(scale.apply(ahead), 2, 0)
@@ -115,7 +122,7 @@ def running_level(graph: Graph, name: str, stations: np.ndarray, values: np.ndar
         total, count = trailing_sums(values, schema.level_steps)
         with np.errstate(invalid="ignore", divide="ignore"):
             known = np.where(np.isnan(usual), total / count, usual)
-        prior = schema.level_steps / 20  # after a gap, a few values alone make a poor level
+        prior = PRIOR_SHARE * schema.level_steps
         # Weather ahead tells a temperature's season better than the last month does.
         steady = 1.0 if schema.led_by_weather(name) else STEADY
         level = (1 - steady) * (total + prior * known) / (count + prior) + steady * known
@@ -187,6 +194,19 @@ def _season(graph: Graph, name: str, stations: np.ndarray, values: np.ndarray) -
     usual = np.nan_to_num(_of_stations(graph, schema.stations.means[name], stations) * scale.skewed)
     base = (total + usual) / np.maximum(count + scale.skewed, 1)  # a week of zeros is no divisor
     return scale.apply(fill_forward(values, 2), np.maximum(base, scale.least_level))
+
+
+def _usual_course(schema: Schema, season: np.ndarray, stop: int) -> np.ndarray:
+    """The mean at this time of earlier days of the same kind, working or free."""
+    flags = calendar_columns(schema, np.arange(stop - season.shape[1], stop))
+    free = flags["saturday"] | flags["sunday"] | flags.get("holiday+0", False)
+    seen = ~np.isnan(season)
+    known, total, count = np.where(seen, season, 0), np.zeros_like(season), np.zeros_like(season)
+    for age, lag in enumerate(schema.usual_lags):
+        weight = (np.where(free[lag:] == free[:-lag], 1, OTHER_KIND) * FADING**age).astype("f4")
+        total[:, lag:] += weight * known[:, :-lag]
+        count[:, lag:] += weight * seen[:, :-lag]
+    return total / np.where(count > 0, count, np.nan)
 
 
 def _averages(schema: Schema, scaled: np.ndarray) -> np.ndarray:

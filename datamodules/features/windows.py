@@ -35,8 +35,8 @@ class Layout:
     stride: int
     """Rows of `future` from one issue time to the next: 1, unless weather runs make them differ."""
     lags: int = 0
-    """The earlier days and weeks whose same hour ends `future`, for each target. `series` ends with
-    how the present differs from each, and then with the `averages`."""
+    """`future` ends with each target's earlier courses. `series` ends with how the present differs
+    from the last so many of them, and then with the `averages`."""
     averages: int = 0
     beyond: int = 0
     """Further channels of `series`, which no network sees: the part of each target's level that
@@ -55,12 +55,12 @@ class Layout:
             wind=tuple(schema.inputs.index(name) for name in wind),
             weather=len(schema.future) + ahead,
             future_wind=tuple(schema.future.index(name) for name in schema.wind if ahead),
-            profiles=len(schema.targets) * (bool(schema.profile_lags) + len(schema.seasonal_lags)),
+            profiles=len(schema.targets) * (bool(schema.profile_lags) + schema.courses),
             calendar=calendar(schema, np.arange(1)).shape[1],
             per_day=schema.clock.per_day,
             horizon=schema.horizon,
             stride=schema.horizon + 1 if schema.runs else 1,
-            lags=len(schema.seasonal_lags),
+            lags=1 if schema.usual_lags else schema.courses,
             averages=len(schema.inputs) * len(schema.averages),
             beyond=len(schema.shifts),
         )
@@ -110,9 +110,8 @@ def series(schema: Schema, layout: Layout, table: np.ndarray) -> np.ndarray:
     if layout.history:
         parts.append(np.isnan(table[:, 1:, columns.observed]))
     if layout.lags:
-        parts.append(
-            np.tile(table[:, 1:, columns.season], layout.lags) - table[:, 1:, columns.lags]
-        )
+        earlier = table[:, 1:, columns.lags][..., -layout.lags * layout.targets :]
+        parts.append(np.tile(table[:, 1:, columns.season], layout.lags) - earlier)
     parts.append(table[:, 1:, columns.averages])
     if layout.beyond:
         parts.append(level - shown)

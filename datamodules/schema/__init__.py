@@ -92,6 +92,8 @@ class Schema:
     """The share of each target's training values that is 0."""
     holidays: list[str] | None = None
     """Their dates, for decades to come if they are a country's."""
+    usual_course: bool = False
+    """Whether a long history ends with the mean of all earlier days of the same kind."""
 
     @property
     def follows_records(self) -> bool:
@@ -102,6 +104,17 @@ class Schema:
     def led_by_weather(self, name: str) -> bool:
         """Whether the `future` inputs, rather than a trailing mean, give a variable's level."""
         return bool(self.future) and not (self.scales[name].skewed or self.scales[name].local)
+
+    @property
+    def scaled_slopes(self) -> list[list[float]]:
+        """How each target goes with each `future` input, both scaled. A logarithm has no slope."""
+        rows = []
+        for target in self.targets:
+            slopes = self.shifts[target].slopes if target in self.shifts else {}
+            unit = self.scales[target].spread or 1.0
+            scaled = {n: slope * self.scales[n].spread / unit for n, (slope, _) in slopes.items()}
+            rows.append([0.0 if self.scales[n].skewed else scaled.get(n, 0.0) for n in self.future])
+        return rows
 
     @property
     def leads(self) -> np.ndarray:
@@ -156,6 +169,19 @@ class Schema:
         lags = {day * (days + back) for back in range(EARLIER_DAYS)}
         lags |= {week * (weeks + back) for back in range(EARLIER_WEEKS)}
         return sorted(lag for lag in lags if lag + self.seasonal_base <= self.level_steps)
+
+    @cached_property
+    def usual_lags(self) -> list[int]:
+        """The same time of all the days that make the usual course."""
+        if not (self.usual_course and self.seasonal_lags):
+            return []
+        oldest = self.level_steps - self.seasonal_base
+        return list(range(self.profile_lags[0], oldest + 1, self.clock.per_day))
+
+    @property
+    def courses(self) -> int:
+        """How many earlier courses of each target a network reads."""
+        return len(self.seasonal_lags) + bool(self.usual_lags)
 
     @property
     def seasonal_base(self) -> int:

@@ -121,6 +121,8 @@ def fit_schema(config: DataConfig, features: FeatureSettings, source: Source) ->
         logarithm = features.logarithm and not is_temperature(name, units)
         levelled = features.level and name in config.targets
         scales[name] = Scale.fit(found, visible, logarithm, levelled, units)
+        if not config.target_history:  # nothing else would tell a flood from a wet day
+            scales[name] = scales[name].unclipped()
     if config.wind:  # one scale and no centring, so that directions survive
         speed = float(
             np.sqrt(np.mean([scales[n].mean ** 2 + scales[n].std ** 2 for n in config.wind]))
@@ -173,6 +175,7 @@ def fit_schema(config: DataConfig, features: FeatureSettings, source: Source) ->
         holidays=holiday_dates(config.holidays, source.dataset["time"].values)
         if config.holidays
         else None,
+        usual_course=True,
         codes=config.missing or {},
         fingerprint=hashlib.sha256(repr((values_digest, places, edges)).encode()).hexdigest()[:16],
     )

@@ -1,6 +1,6 @@
 """How each variable is brought to unit scale, from its moments in the training period."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ SIZES_APART = 0.35
 """The deviation of the logarithms of stations' means above which their sizes differ widely."""
 LIMIT = 8.0
 """Scaled inputs are clipped here, so that one wild value cannot swamp a forecast."""
+WIDEST_LIMIT = 40.0
+"""About the wettest day in a large network, in standard deviations."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Scale:
     local: float = 0.0
     """The standard deviation within a station, if that is the scaled unit: for a target whose
     stations lie much further apart than each one varies, such as a groundwater head."""
+    limit: float = LIMIT
+    """Scaled values are clipped above this."""
 
     @classmethod
     def fit(
@@ -57,6 +61,11 @@ class Scale:
         )
         return cls(mean, std, lowest, highest, bool(skewed or sized), units, local)
 
+    def unclipped(self) -> "Scale":
+        """With a limit that lets the highest value of training through."""
+        highest = 0 if self.skewed or not self.std else (self.highest - self.mean) / self.spread
+        return replace(self, limit=round(min(max(highest, LIMIT), WIDEST_LIMIT), 1))
+
     @property
     def spread(self) -> float:
         """The size of one scaled unit: in logarithms if skewed, else in the variable's units."""
@@ -78,7 +87,7 @@ class Scale:
             offsets = np.log((np.maximum(values, 0) / centre + FLOOR) / (1 + FLOOR))
         else:
             offsets = values - centre
-        return np.clip(offsets * (1 / self.spread if self.std else 0.0), -LIMIT, LIMIT)
+        return np.clip(offsets * (1 / self.spread if self.std else 0.0), -LIMIT, self.limit)
 
     def apply_to_level(self, level: np.ndarray) -> np.ndarray:
         """Scale a level itself. It is not clipped, because forecasts are rebuilt from it."""

@@ -137,3 +137,28 @@ def test_streams_walk_forward_in_the_training_period_on_any_rank(network, untrai
     resumed = next(streams.batches(23, plan.share(1, 2)))
     for key in set(resumed) - {"lead_index"}:
         np.testing.assert_array_equal(resumed[key], batches[23][key][3:])
+
+
+def test_the_usual_course_tells_weekends_from_working_days(network, untrained):
+    times = network.time.to_index()
+    rush = (times.hour == 8) & (times.day_of_week < 5)
+    network["PM2.5"][:] = (50 + 20 * rush)[:, None]
+    data = untrained(network, {"model.long_history": True, "model.logarithm": False})[0]
+    table = data.table.read(np.arange(1), data.source.start, data.source.stop)[0]
+    courses, actual = table[:, data.columns.lags], table[:, data.columns.season.start]
+    late = np.arange(len(times)) > 24 * 18
+    errors = np.abs(courses - actual[:, None])[late].max(axis=0) / np.ptp(actual[late])
+    assert errors[-1] < 0.1 and errors[0] > 0.9  # the first is yesterday's
+    assert not np.isnan(courses[24:]).any()  # it stands in for weeks before the record
+
+
+def test_a_downpour_is_not_clipped_where_nothing_else_tells_of_a_flood(network, untrained):
+    network["RAIN"][50, 0] = 30 * network["RAIN"].std()
+    wettest = network["RAIN"].values.max(keepdims=True)
+    plain = {"model.logarithm": False}
+    scales = [
+        untrained(network, plain | {"data.target_history": history})[0].schema.scales["RAIN"]
+        for history in (True, False)
+    ]
+    assert scales[0].apply(wettest) == 8 and scales[1].apply(wettest) > 20
+    assert scales[1].apply(1e6 * wettest) <= 40

@@ -9,6 +9,8 @@ from wlstme.nn.preparation import equal
 
 FROM_NOW = 0.8
 """Weather ahead is mostly taken as its change from now, which holds better in a new season."""
+KEPT_ERROR = 0.4
+"""A regression's error fades faster than the target's own departure: it keeps this share as much."""
 STRIDES = 6
 LONGEST_STRIDE = 4
 """The decoder covers a horizon in about `STRIDES` steps, but of no more leads than this each."""
@@ -118,21 +120,37 @@ class WeatherDecoder(nn.Module):
 
 
 class Baseline(nn.Module):
-    """What the network corrects: the last value fading to the level, plus the usual daily cycle."""
+    """What the network corrects: the last value fading to the level, plus the usual daily cycle.
+    With `slopes`, on (target, future input), the level goes with the weather."""
 
-    def __init__(self, sizes: Sizes) -> None:
+    slopes: Tensor | None
+
+    def __init__(self, sizes: Sizes, slopes: list[list[float]] | None = None) -> None:
         super().__init__()
         layout = sizes.layout
+        self.register_buffer("slopes", torch.tensor(slopes).t().contiguous() if slopes else None)
         self.profiles = slice(layout.weather, layout.weather + layout.targets)
         # Flat, so that weight decay passes them over.
         self.kept = nn.Parameter(torch.linspace(0.9, 0.4, layout.leads).repeat(layout.targets))
         self.daily = nn.Parameter(torch.full_like(self.kept, 0.3)) if layout.profiles else None
         self.shape = sizes.forecast
+        if self.slopes is not None:
+            self.kept.data *= torch.where(self.slopes.any(0), KEPT_ERROR, 1).repeat_interleave(
+                layout.leads
+            )
 
     def forward(self, inputs: Inputs) -> Tensor:
         """On (batch, issue, target, lead)."""
         kept = self.kept.view(self.shape)
         forecast = inputs.last[..., None] * kept
+        if self.slopes is not None:
+            weather, lost = (
+                _by_lead(values[..., : len(self.slopes)], inputs.lead_index)
+                for values in (inputs.future, _lost(inputs))
+            )
+            weather = torch.lerp(weather, weather[:, :, :1], lost)  # unknown, it stays as it is
+            explained = (weather[..., None] * self.slopes).sum(3).transpose(2, 3)
+            forecast = forecast + explained[..., 1:] - explained[..., :1] * kept
         if self.daily is None:
             return forecast
         profile = _by_lead(inputs.future[..., self.profiles], inputs.lead_index).transpose(2, 3)
@@ -147,7 +165,7 @@ class SeasonalAttention(nn.Module):
         super().__init__()
         layout = sizes.layout
         self.lags = slice(layout.weather + layout.targets, layout.weather + layout.profiles)
-        self.count, self.leads = layout.lags * layout.targets, layout.leads
+        self.count, self.leads = layout.profiles - layout.targets, layout.leads
         self.targets = layout.targets
         self.fixed = nn.Parameter(torch.full((self.count * layout.leads,), 0.05))
         self.start = nn.Parameter(torch.linspace(0.9, 0.4, layout.leads).repeat(self.count))
