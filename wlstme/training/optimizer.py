@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 
 from wlstme.cluster import ranks
 from wlstme.training import cuda_graph
+from wlstme.training.muon import Muon, suits_muon
 from wlstme.training.settings import NetworkSettings
 
 ALIGNMENT = 16
@@ -54,6 +55,12 @@ class FlatOptimizer(torch.optim.Optimizer):
         else:
             self.inner = torch.optim.RMSprop(self.parts, alpha=0.9, foreach=True, **options)
         super().__init__(self.inner.param_groups, self.inner.defaults)
+        self.muon = None
+        if settings.muon:
+            names = {weight: name for name, weight in network.named_parameters()}
+            places = _views(torch.arange(len(self.flat), device=self.flat.device), self.weights)
+            chosen = zip(self.weights, places, strict=True)
+            self.muon = Muon([at for w, at in chosen if suits_muon(names[w], w)])
         self._replay: cuda_graph.Work | None = None
         self._may_record = cuda_graph.can_record(self.flat.device)
 
@@ -93,6 +100,7 @@ class FlatOptimizer(torch.optim.Optimizer):
         if self._may_record and self.inner.state:  # the first step makes that state
             moments = [x for state in self.inner.state.values() for x in state.values()]
             changed = [self.flat, self.average, self.sums, *moments]
+            changed += self.muon.momenta if self.muon else []
             self._replay = cuda_graph.recorded(self._update, self._update, changed, "optimiser")
             self._may_record = False
         (self._replay or self._update)()
@@ -106,18 +114,23 @@ class FlatOptimizer(torch.optim.Optimizer):
 
     def _update(self) -> None:
         nn.utils.clip_grad_norm_(self.parts, self.clip_norm, foreach=True)
+        if self.muon:
+            self.muon.step(self.flat, self.gradient, self.param_groups[0]["lr"])
         self.inner.step()
         self.average.lerp_(self.flat, self.share)
         self.zero_grad()
 
     def state_dict(self) -> dict[str, Any]:
-        return self.inner.state_dict() | {"flat": True}
+        return self.inner.state_dict() | {"flat": True, "muon": self.muon and self.muon.momenta}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Only the moments are taken: the groups' options depend on the device."""
         state = state_dict["state"] if "flat" in state_dict else self._flat_state(state_dict)
         self.inner.load_state_dict(self.inner.state_dict() | {"state": state})
         self.param_groups = self.inner.param_groups
+        if self.muon:
+            for momentum, stored in zip(self.muon.momenta, state_dict["muon"], strict=True):
+                momentum.copy_(stored)
 
     def _flat_state(self, stored: dict[str, Any]) -> dict[int, dict[str, Tensor]]:
         """From a state for each weight that has had a gradient, as in checkpoints of version 1."""

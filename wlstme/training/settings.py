@@ -38,6 +38,9 @@ class NetworkSettings(ModelSettings):
     """Networks trained side by side, whose forecasts are averaged."""
     optimiser: Literal["adamw", "rmsprop"] = "adamw"
     """Its rate rises briefly, then falls along a cosine until `steps`."""
+    muon: bool | None = False
+    """Orthogonalise the steps of the hidden layers' matrices, as Muon does. It learns in fewer
+    steps, and overfits sooner."""
     rate: float = Field(3e-3, gt=0)
     """The highest learning rate."""
     weight_decay: float | None = Field(None, ge=0)
