@@ -14,13 +14,18 @@ USUAL = Size(width=64, batch=4_096, steps=5_000, decoded=0)
 @pytest.mark.parametrize("amount", [5e4, 2e6])
 def test_more_budget_buys_more_and_is_never_overspent(amount):
     budgets = 60 * np.geomspace(0.1, 600, 30)
-    costs = [bought(USUAL, seconds, amount, False, ALL).seconds for seconds in budgets]
+    costs = [bought(USUAL, seconds, amount, ALL).seconds for seconds in budgets]
     assert (np.array(costs) <= budgets).all() and (np.diff(costs) >= 0).all()
-    assert (costs[-1] > 0.99 * budgets[-1]) == (amount > 1e6)
+    assert (costs[-1] > 50 * USUAL.seconds) == (amount > 1e6)
+
+
+def test_width_is_bought_last():
+    sizes = [bought(USUAL, seconds, 2e6, ALL) for seconds in np.geomspace(100, 1e5, 30)]
+    assert {size.members for size in sizes if size.width > USUAL.width} == {8}
 
 
 def test_what_the_user_set_stays():
-    size = bought(USUAL, 6_000, 2e6, True, {"members"})
+    size = bought(USUAL, 6_000, 2e6, {"members"})
     assert (size.width, size.batch, size.steps) == (64, 4_096, 5_000) and size.members == 8
 
 
@@ -57,6 +62,7 @@ def test_a_pilot_finds_that_last_week_repeats(network, configure, tmp_path, monk
     dataset = network.reindex(time=network.time.values[0] + np.arange(2_016).astype("m8[h]"))
     dataset["PM2.5"][:] = np.tile(week, (12, 1))
     model = {"steps": None, "budget": 0.03, "hidden": 8, "level": True, "logarithm": False}
+    model["weight_decay"] = 0.05
     config = configure(dataset, {"model": model, "data.past": [], "data.future": []})
     run = wlstme.train(config, tmp_path / "run", test=False)
     chosen = yaml.safe_load((run / "config.yaml").read_text())["model"]
@@ -64,3 +70,24 @@ def test_a_pilot_finds_that_last_week_repeats(network, configure, tmp_path, monk
     assert capsys.readouterr().err.count("Pilot with") == 1
     wlstme.train(config, run, test=False)
     assert "Pilot" not in capsys.readouterr().err
+
+
+def test_only_a_short_record_is_held_back(network, untrained):
+    times = network.time.values[0] + np.arange(12_000).astype("m8[h]")
+    long = network.isel(time=np.arange(12_000) % 600).assign_coords(time=times)
+    short, long = (untrained(one)[2].settings for one in (network, long))
+    assert short.weight_decay > long.weight_decay == 0.05 and short.dropout > long.dropout
+    assert short.rate < long.rate and long.muon and not short.muon
+
+
+def test_a_short_record_starts_from_a_regression_on_the_weather(network, untrained):
+    network["tmin"] = (0.8 * network["TEMP"] - 3).drop_attrs()
+
+    def error(overrides):
+        data, periods, model = untrained(network, {"data.targets": "tmin"} | overrides)
+        fresh = type(model)(model.settings, data.schema)
+        tile, span = data.tiles[0], data.issue_ranges(periods.validation)[0]
+        observed = data.targets(tile.stations, *span).transpose(1, 3, 0, 2)
+        return np.nanmean(np.abs(fresh.predict(data, tile, *span).point - observed))
+
+    assert error({}) < 0.6 * error({"model.regression": False})

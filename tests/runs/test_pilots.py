@@ -27,6 +27,7 @@ def with_pilots(network, configure, monkeypatch):
     monkeypatch.setattr("wlstme.runs.pilots.LEAST_STEPS", 1)
     monkeypatch.setattr("wlstme.runs.pilots.PILOT_SHARE", 0.3)
     model = {"steps": None, "budget": 0.005, "hidden": 8, "long_history": False, "logarithm": True}
+    model["weight_decay"] = 0.05
     return configure(network, {"model": model})
 
 

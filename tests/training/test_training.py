@@ -182,6 +182,7 @@ def test_on_the_plume_neighbours_help_and_upwind_ones_count_most(train):
     quick = {
         "model.steps": 300,
         "model.hidden": 32,
+        "model.weight_decay": 0.05,
         "data.past": ["wind_u", "wind_v"],
         "data.future": [],
     }

@@ -85,7 +85,7 @@ def test_targets_in_another_order_are_refused(config, tmp_path):
 @pytest.mark.parametrize(
     ("overrides", "named"),
     [
-        ({"model.hidden": 40}, "have a match"),
+        ({"model.hidden": 40, "model.decoder": 20}, "have a match"),
         (
             {"data.past": ["TEMP"], "data.future": ["RAIN", "wind_u", "wind_v"]},
             "data.past has .*TEMP.* where that run had .*RAIN",

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field
 
 from datamodules.config import MAX_LINKS, DataConfig
+from wlstme.networks.base.budget import LEAST_DECAY
 from wlstme.networks.base.model import NetworkModel
 from wlstme.nn.network import Network, Sizes
 from wlstme.training.settings import Loss, NetworkSettings, Quantiles
@@ -41,7 +42,9 @@ class WlstmeSettings(NetworkSettings):
     members: int | None = Field(None, ge=1, le=32)
     """Networks whose forecasts are averaged. Default: up to 8, as fit in the budget."""
     rate: float | None = Field(None, gt=0)  # type: ignore[assignment]
-    """The highest learning rate. Default: 0.007 at width 64, and less for wider networks."""
+    """The highest learning rate. Default: 0.007, or less for a wide network or a short record."""
+    muon: bool | None = None
+    """As for any network. Default: unless a short record calls for more weight decay."""
     refit: float = Field(0.25, ge=0, le=10)
     """After validation, go on from the best weights, on the training and validation periods
     together, for this share of `steps`."""
@@ -49,6 +52,8 @@ class WlstmeSettings(NetworkSettings):
     """The share of stations hidden in training, which teaches forecasts for unmonitored sites."""
     hidden: int | None = Field(None, ge=1, le=4_096)
     """The width of the LSTM. Default: 64, or more if the data are large and the budget allows."""
+    layers: int | None = Field(None, ge=1, le=8)
+    """The LSTM's layers. Default: 1."""
     fusion: int | None = Field(None, ge=1, le=8_192)
     """The width of the fusion MLP. Default: twice `hidden`, or `hidden` on large data."""
     heads: int | None = Field(None, ge=1, le=32)
@@ -57,6 +62,9 @@ class WlstmeSettings(NetworkSettings):
     """The width of the LSTM that reads `future` inputs, a few leads at a time."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """Dropout before and after the LSTM. Default: from 0.1 for long records to 0.3 for short."""
+    regression: bool | None = None
+    """Correct a ridge regression of the target on the `future` inputs. Default: for a short record
+    of a target that is not skewed, such as a temperature."""
     wind: bool = True
     """Let the wind along each edge steer the weights, and forecast wind move the pattern."""
 
@@ -83,9 +91,11 @@ class WlstmeSettings(NetworkSettings):
     def alternatives(self, config: DataConfig) -> list[dict[str, Any]]:
         if self.steps:
             return []
-        tried: dict[str, Any] = {"neighbours": NEIGHBOURS, "logarithm": True}
+        tried: dict[str, Any] = {"weight_decay": LEAST_DECAY}
         if config.target_history:
-            tried = {"long_history": True, "logarithm": False, "level": False}
+            tried = {"long_history": True, **tried, "logarithm": False, "level": False}
+        else:
+            tried |= {"neighbours": NEIGHBOURS, "logarithm": True}
         return [{key: value} for key, value in tried.items() if getattr(self, key) is None]
 
 
@@ -106,5 +116,10 @@ class Wlstme(NetworkModel):
             include={"hidden", "fusion", "heads", "decoder", "dropout", "wind"}
         )
         return WlstmeNetwork(
-            sizes, **layers, modulate=bool(settings.modulate), outages=bool(settings.outage)
+            sizes,
+            **layers,
+            modulate=bool(settings.modulate),
+            outages=bool(settings.outage),
+            layers=settings.layers or 2,  # runs from before this setting have none
+            slopes=self.schema.scaled_slopes if settings.regression else None,
         )

@@ -32,6 +32,8 @@ class WlstmeNetwork(Network):
         wind: bool,
         modulate: bool = False,
         outages: bool = False,
+        layers: int = 2,
+        slopes: list[list[float]] | None = None,
     ) -> None:
         super().__init__()
         self.sizes, self.dropout, layout = sizes, dropout, sizes.layout
@@ -44,12 +46,12 @@ class WlstmeNetwork(Network):
         nn.init.normal_(self.identity.weight, std=0.1)
         self.place = nn.Linear(embedding + sizes.static, hidden, bias=False)
         self.encode = nn.Linear(sizes.history + around, hidden)
-        self.memory = StatefulLstm(hidden, hidden)
+        self.memory = StatefulLstm(hidden, hidden, layers)
         self.fuse = nn.Linear(2 * hidden, fusion)
         self.out = nn.Linear(fusion, layout.targets * layout.leads)
         self.out.weight.data *= 0.1
         nn.init.zeros_(self.out.bias)
-        self.baseline = Baseline(sizes)
+        self.baseline = Baseline(sizes, slopes)
         self.step = self.decoder = self.modulation = self.gate = None
         if layout.weather and layout.leads == 1:
             self.step = WeatherStep(sizes, fusion, outages)

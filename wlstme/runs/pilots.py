@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from datamodules import geometry, splits
 from datamodules.common.console import quietly, say
@@ -15,23 +16,28 @@ from datamodules.common.errors import UserError
 from datamodules.common.files import read_versioned, write_json
 from datamodules.config import DataConfig
 from datamodules.features.windows import Layout
-from datamodules.schema import Schema, fitting
+from datamodules.schema import fitting
 from datamodules.splits import even_spans
 from datamodules.station_data import StationData
 from datamodules.store.source import Source
 from wlstme.cluster import ranks
 from wlstme.cluster.pausing import Paused
 from wlstme.models import Job, Model, ModelSettings
-from wlstme.networks.base.budget import LEAST_STEPS, PILOT_SHARE
+from wlstme.networks.base.budget import LEAST_DECAY, LEAST_STEPS
 from wlstme.registry import model_class
 from wlstme.runs.config import Experiment
 
 MOST_VALUES = 2_500_000
 """Stations times steps. Pilots of a larger network run on a region of it."""
 SPANS, SPAN_STEPS = 24, 96
-"""Of the validation period, on which pilots are compared."""
-MARGIN = 0.015
-"""A change must gain this share, which is more than another seed does, and its standard error."""
+"""Of the validation period, on which pilots are compared. A short period has shorter spans."""
+MARGIN, ERRORS = 0.03, 2
+"""A change must gain this share, which another seed seldom does, and so many standard errors."""
+PILOT_SHARE, MOST_SHARE, MOST_MINUTES = 0.05, 0.125, 0.3
+"""Of the budget, for each pilot, and how far that may grow to buy `LEAST_STEPS`. Beyond these
+minutes, a pilot tells no more."""
+CHECKS = 4
+"""A short record is soon overfitted, so a pilot that sees it many times keeps its best weights."""
 LIMITS = ("max_steps", "max_epochs", "max_time", "fast_dev_run", "limit_train_batches")
 HARDWARE = ("accelerator", "devices", "num_nodes", "precision", "deterministic")
 PILOTS_VERSION = 1
@@ -52,7 +58,7 @@ def piloted(
     if not changes or hurried or leaks:
         return settings
     pilots = _Pilots(experiment, config, source, file)
-    if not pilots.affordable:
+    if pilots.share > max(MOST_SHARE, PILOT_SHARE):
         return settings
     best, runs, current = None, 0, pilots.first
     for change in changes:
@@ -61,15 +67,15 @@ def piloted(
             data = pilots.data(tried)
         except UserError:  # as for neighbours without coordinates
             continue
-        if _features(data.schema) == _features(current.schema):
+        if pilots.variant(tried, data) == pilots.variant(settings, current):
             continue
         if best is None:
-            say(f"Choosing the features in pilot runs, each of {PILOT_SHARE:.0%} of the budget")
+            say(f"Choosing settings in pilot runs, each of {pilots.share:.1%} of the budget")
             best, runs = pilots.errors(settings, current), 1
         errors, runs = pilots.errors(tried, data), runs + 1
         gain = 1 - errors.sum() / (best.sum() or 1)
         doubt = np.std(best * (1 - gain) - errors) * len(best) ** 0.5 / (best.sum() or 1)
-        taken = gain > max(MARGIN, doubt)
+        taken = gain > max(MARGIN, ERRORS * doubt)
         ((key, value),) = change.items()
         say(
             f"Pilot with model.{key}={str(value).lower()}: validation loss {-gain:+.1%}, "
@@ -77,7 +83,7 @@ def piloted(
         )
         if taken:
             settings, best, current = tried, errors, data
-    return settings.model_copy(update={"piloted": round(runs * PILOT_SHARE, 2)})
+    return settings.model_copy(update={"piloted": round(runs * pilots.share, 2)})
 
 
 class _Pilots:
@@ -86,27 +92,43 @@ class _Pilots:
     def __init__(
         self, experiment: Experiment, config: DataConfig, source: Source, file: Path | None
     ) -> None:
+        from wlstme.training.own_classes import objective  # Lightning is slow to import
+
         self.kind, self.seed = model_class(experiment.model.name), experiment.seed
         self.config, self.source, self.file = config, source, file
         self.periods = splits.periods_of(config.split, source.clock)
         self.trainer = {key: v for key, v in experiment.trainer.items() if key in HARDWARE}
         self.first = self.data(experiment.model)
         whole = self._resolved(experiment.model, self.first)
-        self.shape = {"budget": whole.budget * PILOT_SHARE, "members": 1, "refit": 0, "checks": 1}
-        self.shape |= {"quantiles": [], "loss": whole.loss}
+        self.objective = objective(whole, self.first.schema)
+        """In units that no alternative changes."""
+        self.stations = pd.Index(source.stations)
+        minutes = min(whole.budget * PILOT_SHARE, MOST_MINUTES)
+        self.shape: dict[str, Any] = {"budget": minutes, "members": 1, "refit": 0, "quantiles": []}
+        self.shape |= {
+            "loss": whole.loss,
+            "checks": CHECKS if whole.weight_decay > LEAST_DECAY else 1,
+        }
         if (most := MOST_VALUES // (source.stop - source.start)) < len(source.stations):
             points = geometry.unit_vectors(source.attribute("lat"), source.attribute("lon"))
             regions = geometry.compact_groups(np.nan_to_num(points), max(most, 16))
             ids = [source.stations[n] for n in regions[len(regions) // 2]]
             self.source = fitting.open_source(config, ids)
             self.first = self.data(experiment.model)
-        short = experiment.model.model_copy(update=self.shape)
-        self.affordable = self._resolved(short, self.first).steps >= LEAST_STEPS
+        short = self._resolved(experiment.model.model_copy(update=self.shape), self.first)
+        self.shape["budget"] *= max(LEAST_STEPS / short.steps, 1)
+        self.share = self.shape["budget"] / whole.budget
         self.finished = ranks.first(self._read)
 
     def data(self, settings: Any) -> StationData:
         schema = fitting.fit_schema(self.config, settings, self.source)
         return StationData(schema, self.source, np.array(schema.stations.held_out))
+
+    def variant(self, settings: Any, data: StationData) -> tuple:
+        """All that an alternative can change."""
+        schema, decay = data.schema, self._resolved(settings, data).weight_decay
+        features = schema.features
+        return Layout.of(schema), schema.scales, features.level, features.neighbours, decay
 
     def errors(self, settings: Any, data: StationData) -> np.ndarray:
         """The loss in each of the validation spans. It is the same on all ranks, so that they
@@ -116,10 +138,12 @@ class _Pilots:
         key = hashlib.sha256(json.dumps(terms, sort_keys=True).encode()).hexdigest()[:16]
         if key not in self.finished:
             model = self._fitted(settings, data)
-            spans = even_spans(data.issue_ranges(self.periods.validation), SPANS, SPAN_STEPS)
+            ranges = data.issue_ranges(self.periods.validation)
+            length = -(-sum(stop - start for start, stop in ranges) // SPANS)
+            spans = even_spans(ranges, SPANS, min(length, SPAN_STEPS))
             own = np.zeros(len(spans))
             for number in range(ranks.rank(), len(spans), ranks.count()):
-                own[number] = _loss(model, data, *spans[number])
+                own[number] = self._loss(model, data, *spans[number])
             self.finished[key] = ranks.total(own).tolist()
             if self.file and ranks.rank() == 0:
                 write_json(self.file, {"version": PILOTS_VERSION, "losses": self.finished})
@@ -146,21 +170,14 @@ class _Pilots:
         settings, self.trainer = self.kind.resolve(settings, self.trainer, data, self.periods)
         return settings
 
+    def _loss(self, model: Model, data: StationData, start: int, stop: int) -> float:
+        import torch
 
-def _features(schema: Schema) -> tuple:
-    """All that an alternative can change."""
-    return Layout.of(schema), schema.scales, schema.features.level, schema.features.neighbours
-
-
-def _loss(model: Model, data: StationData, start: int, stop: int) -> float:
-    """In units that no alternative changes."""
-    schema, total = data.schema, 0.0
-    unit = np.array([schema.scales[name].std or 1 for name in schema.targets])
-    own = np.array([schema.stations.stds[name] for name in schema.targets], float).T
-    for tile in data.tiles:
-        observed = data.targets(tile.stations, start, stop).transpose(1, 3, 0, 2)
-        errors = np.abs(model.predict(data, tile, start, stop).point - observed)
-        errors = errors / (own[tile.stations] + 0.1 * unit if model.loss == "nse" else unit)
-        visible = errors[:, :, ~data.graph.hidden[tile.stations]]
-        total += np.nansum(visible ** (2 if model.loss in ("mse", "nse") else 1))
-    return total
+        total, numbers = 0.0, self.stations.get_indexer(data.graph.ids)
+        for tile in data.tiles:
+            point = model.predict(data, tile, start, stop).point.transpose(2, 0, 3, 1)
+            observed = data.targets(tile.stations, start, stop)
+            counted = ~np.isnan(observed) & ~data.graph.hidden[tile.stations, None, None, None]
+            arrays = point, np.nan_to_num(observed), counted.astype("f4"), numbers[tile.stations]
+            total += float(self.objective.errors(*map(torch.tensor, arrays)))
+        return total

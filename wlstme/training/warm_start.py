@@ -22,7 +22,7 @@ from wlstme.training.checkpoints import Refit, averaged_weights, read_checkpoint
 
 LEAST_SHARE = 0.5
 """A warm start that fills less of the weights than this is taken for a mistake."""
-LAYERS = ("hidden", "heads", "fusion", "modulate", "outage")
+LAYERS = ("hidden", "heads", "fusion", "modulate", "outage", "layers", "regression")
 """Settings that shape the weights, and would otherwise follow the data."""
 
 
@@ -33,7 +33,8 @@ def aligned(
     meet the ones they know, and its features and layers, which otherwise follow the data's size."""
     checkpoint, earlier = _earlier(start)
     stored = checkpoint["hyper_parameters"]["model"]
-    then = {"modulate": False, "outage": 0.0} | earlier.features.model_dump()
+    then = {"modulate": False, "outage": 0.0, "layers": 2, "regression": False}
+    then |= earlier.features.model_dump()
     then |= {key: stored[key] for key in (*LAYERS, "neighbours") if stored.get(key) is not None}
     now = settings.model_copy(
         update={k: v for k, v in then.items() if getattr(settings, k, 0) is None}
@@ -44,7 +45,9 @@ def aligned(
         for role in ("past", "future", "static")
         if set(getattr(earlier, role)) == set(getattr(schema, role))
     }
-    return now, replace(schema, seasonal=earlier.seasonal, **reordered)
+    return now, replace(
+        schema, seasonal=earlier.seasonal, usual_course=earlier.usual_course, **reordered
+    )
 
 
 def start_warm(forecaster: Forecaster, schema: Schema, job: Job) -> None:

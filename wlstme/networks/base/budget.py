@@ -23,13 +23,15 @@ STEPS_PER_ROOT, LEAST_STEPS = 5.5, 300
 """The steps after which a member has learned what the evidence holds."""
 UNAIDED = 3
 """Without the targets' history there is this many times as much to learn."""
+MOST_EPOCHS = 10
+"""Large data are overfitted after so many passes."""
 LARGE = 300_000
 """From this much evidence on, wider networks and larger batches gain. Less is overfitted."""
 WIDEST, LARGEST_BATCH, MOST_MEMBERS = 256, 8_192, 8
-ROUNDING, MOST_STRETCH = 0.4, 1.1
+ROUNDING, MOST_STRETCH, LARGE_STRETCH = 0.4, 1.1, 2
 """Steps give way to one more member that nearly fits. Small data get few more than enough."""
-PILOT_SHARE = 0.05
-"""Of the budget, for each pilot. If that buys under `LEAST_STEPS`, there are none."""
+LEAST_DECAY = 0.05
+"""The weight decay for a record that is too large to be learned by heart."""
 
 
 @dataclass(frozen=True)
@@ -59,34 +61,39 @@ def evidence(schema: Schema, issue_times: int) -> float:
 
 def default_minutes(schema: Schema, amount: float, decoded: int, gpus: int) -> float:
     """The budget for this amount of evidence."""
-    minutes = min(
-        MINUTES * (amount / USUAL_EVIDENCE) ** GROWTH * (1.25 if decoded else 1), MOST_MINUTES
-    )
-    minutes *= (1 if schema.target_history else UNAIDED) * (GPU_CORES * gpus or 1)
+    minutes = MINUTES * (amount / USUAL_EVIDENCE) ** GROWTH * (1.25 if decoded else 1)
+    if schema.target_history:
+        minutes = min(minutes, MOST_MINUTES)
+    else:
+        minutes = min(UNAIDED * minutes, 2 * MOST_MINUTES)
+    minutes *= GPU_CORES * gpus or 1
     return round(max(minutes, LEAST_MINUTES), 1)
 
 
-def enough_steps(amount: float) -> int:
-    """After these, more members gain more than more steps."""
-    return max(int(STEPS_PER_ROOT * math.sqrt(amount)), LEAST_STEPS)
+def enough_steps(amount: float, epoch: float) -> int:
+    """After these, more members gain more than more steps. `epoch` steps see all data once."""
+    most = MOST_EPOCHS * epoch if amount >= LARGE else math.inf
+    return max(int(min(STEPS_PER_ROOT * math.sqrt(amount), most)), LEAST_STEPS)
 
 
-def bought(size: Size, seconds: float, amount: float, unaided: bool, free: set[str]) -> Size:
+def bought(size: Size, seconds: float, amount: float, free: set[str]) -> Size:
     """The size that `seconds` buy, from one that suits the evidence. Only `free` parts change.
 
     Doublings go to whatever gains most next, and members and steps take up what is left.
     """
     large = amount >= LARGE
-    order = ["width"] * unaided + ["members", "batch", "members", "batch", "batch", "width"]
+    order = ["members", "batch", "members", "batch", "members", "batch", "width"]
     limits = {"width": WIDEST, "batch": LARGEST_BATCH, "members": MOST_MEMBERS}
     for part in order if large else []:
         doubled = replace(size, **{part: 2 * getattr(size, part)})
-        if part in free and getattr(doubled, part) <= limits[part] and doubled.seconds <= seconds:
+        if part in free and getattr(doubled, part) <= limits[part]:
+            if doubled.seconds > seconds:
+                break
             size = doubled
     if "members" in free:
         affordable = size.members * seconds / size.seconds + ROUNDING * ("steps" in free)
         size = replace(size, members=min(max(int(affordable), 1), MOST_MEMBERS))
     if "steps" in free:
-        stretch = min(seconds / size.seconds, math.inf if large else MOST_STRETCH)
+        stretch = min(seconds / size.seconds, LARGE_STRETCH if large else MOST_STRETCH)
         size = replace(size, steps=max(int(size.steps * stretch), 1))
     return size

@@ -12,8 +12,9 @@ from wlstme.training.settings import NetworkSettings
 
 MANY_STATIONS = 256
 """Beyond these, the states of several sets of streams cost much memory."""
-SMALL_BATCH, LARGE_BATCH, LARGEST_BATCH = 336, 1_200, 4_096
-"""Forecasts in a batch. Up to `LARGE_BATCH`, a step's time is largely overhead."""
+SMALL_BATCH, LARGE_BATCH, AMPLE_BATCH = 336, 1_200, 4_096
+"""Forecasts in a batch. Up to `LARGE_BATCH`, a step's time is largely overhead. The data alone
+call for no more than `AMPLE_BATCH`, though a budget may buy it."""
 BATCH_VALUES = 250_000
 """The most forecasts times leads in a batch, which bounds its memory at any horizon."""
 RATE = 7e-3
@@ -38,10 +39,11 @@ def with_defaults(
     minutes = getattr(settings, "budget", None) or budget.default_minutes(
         schema, amount, decoded, gpus
     )
+    batch = _batch(schema, count, bool(decoded))
     usual = budget.Size(
         getattr(settings, "hidden", None) or budget.WIDTH,
-        _batch(schema, count, bool(decoded)),
-        settings.steps or budget.enough_steps(amount),
+        batch,
+        settings.steps or budget.enough_steps(amount, count / batch),
         decoded,
         settings.members or 1,
     )
@@ -50,49 +52,63 @@ def with_defaults(
     free = {parts[key] for key in blank & set(parts)}
     if settings.steps and "budget" in blank:  # the user has said how long to train
         free &= {"members"}
-    size = budget.bought(usual, seconds, amount, not schema.target_history, free)
+    if not schema.target_history:  # a batch is large already, and more of it only overfits
+        free -= {"batch"}
+    size = budget.bought(usual, seconds, amount, free)
     batch = min(size.batch, BATCH_VALUES // len(schema.leads))
-    # A short or small record is learned by heart unless its weights are held back.
-    short, few = (200 * max(schema.clock.per_day / 6, 1) / issue_times) ** 2, 3_500 / count
-    decay, wider = min(max(short, few, 0.05), 1.0), 1 if batch > LARGE_BATCH else 2
-    found = schema.features.model_dump() | _streams(settings, data, batch, bool(decoded), ranks)
+    decay = _decay(schema, issue_times, count) if "weight_decay" in blank else settings.weight_decay
+    caution = min(max((decay or 0) - budget.LEAST_DECAY, 0) / (1 - budget.LEAST_DECAY), 1)
+    wider = 1 if batch > LARGE_BATCH else 2
+    found = schema.features.model_dump()
+    found |= _streams(settings, data, batch, bool(decoded), ranks, caution > 0)
     found |= {
         "budget": minutes,
         "hidden": size.width,
         "steps": size.steps,
         "members": size.members,
-        "rate": round(RATE * min(budget.WIDTH / size.width, 1) ** 0.75, 4),
+        "rate": round(RATE * min(budget.WIDTH / size.width, 1) ** 0.75 / (1 + caution), 4),
         "warm_up": _warm_up(schema),
         "heads": 2 * wider,
         "fusion": size.width * wider,
-        "weight_decay": round(decay, 2),
-        "dropout": round(0.1 + 0.2 * (decay - 0.05) / 0.95, 2),
+        "layers": 1,
+        "muon": not caution,
+        "weight_decay": decay,
+        "dropout": round(0.1 + 0.2 * caution, 2),
         "loss": "mse" if max(schema.zeros.values(), default=0) > INTERMITTENT else "mae",
+        "regression": caution > 0 and any(limits.slopes for limits in schema.shifts.values()),
         "modulate": not schema.target_history,
         "outage": OUTAGE if decoder and schema.target_history and schema.inputs[1:] else 0.0,
     }
     return settings.model_copy(update={key: found[key] for key in blank & set(found)})
 
 
+def _decay(schema: Schema, issue_times: int, count: int) -> float:
+    """A short or small record is learned by heart unless its weights are held back. Many stations
+    make up for few times."""
+    short = min((200 * max(schema.clock.per_day / 6, 1) / issue_times) ** 2, 14_000 / count)
+    return round(min(max(short, 3_500 / count, budget.LEAST_DECAY), 1.0), 2)
+
+
 def _batch(schema: Schema, count: int, decodes: bool) -> int:
     """It grows with the root of the training forecasts."""
     root = math.sqrt(count)
-    batch = min(1.2 * root, LARGE_BATCH) if decodes else max(1.6 * root, count / 400)
-    return int(np.clip(batch, SMALL_BATCH if schema.target_history else 1_536, LARGEST_BATCH))
+    batch = max(min(1.2 * root, LARGE_BATCH) if decodes else 1.6 * root, count / 400)
+    return int(np.clip(batch, SMALL_BATCH if schema.target_history else 1_536, AMPLE_BATCH))
 
 
 def _streams(
-    settings: NetworkSettings, data: StationData, batch: int, decodes: bool, ranks: int
+    settings: NetworkSettings, data: StationData, batch: int, decodes: bool, ranks: int, short: bool
 ) -> dict[str, int]:
     """How a batch is cut. Interleaved sets of streams speed up learning, which small data answer
-    by overfitting."""
+    by overfitting, the more so the more inputs tell their times apart."""
     schema, stations = data.schema, len(data.graph.ids)
     few = stations <= MANY_STATIONS
     hourly = schema.clock.per_day > 1 and schema.target_history
-    interleaves = hourly and (decodes or (batch > LARGE_BATCH and few))
-    length = settings.length or _length(schema, batch, decodes, interleaves)
+    alone = hourly and len(schema.inputs) == len(schema.targets) and not short
+    interleaves = hourly and (decodes or alone or (batch > LARGE_BATCH and few))
+    length = settings.length or (8 if alone else _length(schema, batch, decodes, interleaves))
     # Small patches vary a batch in time, but on a large network they are mostly halo.
-    patch = max(min(batch // length // 20, 24), stations // 4, 13)
+    patch = max(min(batch // length // 20, 24), min(stations // 4, batch // length // 3), 13)
     if not (schema.features.neighbours or schema.target_history):
         patch = 2
     patch = min(patch, max(BATCH_VALUES // (4 * length * len(schema.leads)), 1))
@@ -108,7 +124,7 @@ def _streams(
 def _length(schema: Schema, batch: int, decodes: bool, interleaves: bool) -> int:
     """A stream's time steps in a batch. Long pieces are cheap, but learn well only if interleaved."""
     if not schema.target_history:
-        return 16 if schema.features.neighbours else 32
+        return 16
     if interleaves:
         return 8 if batch > 3_000 else 4
     return 4 if batch > LARGE_BATCH else 1 if decodes or batch < 460 else 2
