@@ -4,7 +4,8 @@
 
 A task is a file of configs/, configs/networks/ or configs/others/. Each finished run is kept in
 benchmarks/accuracy.json with its commit and is not trained again; delete its entry to measure anew.
-A broken run resumes in runs/TASK/. `--models` with no name only prints the table.
+A broken run resumes in runs/TASK/. `--models` with no name only prints the table, and the "model"
+`monthly` is `wlstme` under GEFCom's protocol.
 """
 
 import argparse
@@ -16,11 +17,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import wlstme
 from datamodules.common.files import write_json
+from datamodules.schema import fitting
 from datamodules.splits import periods_of
+from wlstme.cluster import launch
 from wlstme.evaluation.results import Results
+from wlstme.runs.config import load_experiment
 from wlstme.runs.folder import Run
 
 TOP = Path(__file__).parents[1]
@@ -37,6 +42,8 @@ NETWORK_TASKS = ["beijing-hourly-past", "taiwan-daily-known", "losloop", "china"
 FLU_LEADS = [3, 5, 10, 15]
 ONE_SEED_SECONDS = 300
 CHRONOS_ISSUES = 60
+MONTHLY_SHARE = 0.25
+"""Of the first month's steps, for each later month."""
 
 
 def trained(config, out, *overrides):
@@ -47,8 +54,12 @@ def trained(config, out, *overrides):
         command = [sys.executable, "-m", "wlstme", "train", "--config", config, "--out", out]
         subprocess.run([*command, *overrides], check=True, stdout=sys.stderr)
         timing.write_text(f"{sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.0f}")
-    (scores,) = json.loads((out / "test/metrics.json").read_text()).values()
-    return int(timing.read_text()), scores
+    return int(timing.read_text()), scores_of(out / "test")
+
+
+def scores_of(results):
+    (scores,) = json.loads(Path(results, "metrics.json").read_text()).values()
+    return scores
 
 
 def measured(task, name, *overrides):
@@ -57,35 +68,70 @@ def measured(task, name, *overrides):
         out, score = Path("runs", task, name), SCORES.get(task, "mae")
         seconds, scores = trained(TASKS[task], out, *overrides)
         entry = {"score": scores[score], "coverage": scores.get("coverage_90"), "seconds": seconds}
+        entry["crps"], experiment = scores.get("crps"), Run(out).experiment()
         if task.startswith("flu"):
-            entry["by_lead"] = (
-                Results(out / "test").table("lead").set_index("lead")[score][FLU_LEADS].tolist()
+            by_lead = Results(out / "test").table("lead").set_index("lead")[score]
+            entry["by_lead"] = by_lead[FLU_LEADS].tolist()
+        if experiment.data.target_history and name.startswith(("wlstme-", "gbm", "chronos")):
+            every = chronos_spacing(task)
+            few = (
+                wlstme.evaluate(out, None, {"evaluation.every": every})
+                if name != "chronos"
+                else out / "test"
             )
-        if name == "chronos":  # on its few issue times
-            common = wlstme.compare([out, out.with_name("wlstme-0")], labels=["it", "ours"]).overall
-            it, ours = common.set_index("model")["rmse" if score == "rmse" else "mae"][
-                ["it", "ours"]
-            ]
-            entry["ours_over_it"] = ours / it
-        entry["commit"] = (Run(out).read_record()["commit"] or "")[:7]
-        write_json(KEPT, kept() | {task: kept().get(task, {}) | {name: entry}})
+            entry |= {"every": every, "spaced": scores_of(few)[score]}
+        keep(task, name, entry, out)
     return kept()[task][name]
+
+
+def monthly(task, overrides):
+    """Each month of the test period by a model that has learned from all before it, starting from
+    the weights of the month before."""
+    first = Path("runs", task, "wlstme-0")
+    if "monthly" in kept().get(task, {}):
+        return
+    seconds, _ = trained(TASKS[task], first, *overrides)
+    begun = Run(first).experiment()
+    origin, month = pd.Timestamp(begun.data.split.test), pd.DateOffset(months=1)
+    alike = [f"--model.steps={max(round(MONTHLY_SHARE * begun.model.steps), 1)}"]
+    alike += [f"--model.members={begun.model.members}", *overrides]
+    hour, out = pd.Timedelta(hours=1), first
+    january = {"data.split.end": (origin + month - hour).isoformat()}
+    scores = [scores_of(wlstme.evaluate(first, None, january))]
+    for start in pd.date_range(origin + month, begun.data.split.end, freq=month):
+        dates = {"validation": start - month, "test": start, "end": start + month - hour}
+        split = [f"--data.split.{key}={date.isoformat()}" for key, date in dates.items()]
+        earlier, out = out, first.with_name(f"monthly-{start:%Y-%m}")
+        took, own = trained(TASKS[task], out, f"--warm_start={earlier}", *split, *alike)
+        seconds, scores = seconds + took, [*scores, own]
+    score, coverage = (
+        np.mean([own[key] for own in scores]) for key in (SCORES[task], "coverage_90")
+    )
+    keep(task, "monthly", {"score": score, "coverage": coverage, "seconds": seconds}, out)
 
 
 def kept():
     return json.loads(KEPT.read_text()) if KEPT.exists() else {}
 
 
+def keep(task, name, entry, out):
+    on_gpu = Run(out).load_model().distributed and launch.device({}).type == "cuda"
+    entry |= {"device": "GPU" if on_gpu else "CPU"}
+    entry |= {"commit": (Run(out).read_record()["commit"] or "")[:7]}
+    write_json(KEPT, kept() | {task: kept().get(task, {}) | {name: entry}})
+
+
 def chronos_spacing(task):
     """Steps between its issue times, with no factor in common with a day or a week."""
-    run = Run(Path("runs", task, "wlstme-0"))
-    clock = run.schema().clock
-    steps = sum(b - a for a, b in periods_of(run.experiment().data.split, clock).test.ranges)
+    data = fitting.resolve(load_experiment(TASKS[task], ()).data)
+    clock = fitting.open_source(data).clock
+    steps = sum(b - a for a, b in periods_of(data.split, clock).test.ranges)
     every = max(steps // CHRONOS_ISSUES, 1)
     return next(n for n in range(every, 2 * every + 9) if math.gcd(n, 7 * clock.per_day) == 1)
 
 
 def measure(task, model, seeds, budget, overrides):
+    data = load_experiment(TASKS[task], ()).data
     if model == "wlstme" and budget:
         measured(task, f"budget-{budget:g}", f"--model.budget={budget}", *overrides)
     elif model == "wlstme":
@@ -93,23 +139,39 @@ def measure(task, model, seeds, budget, overrides):
             entry = measured(task, f"wlstme-{seed}", f"--seed={seed}", *overrides)
             if entry["seconds"] > ONE_SEED_SECONDS:
                 break
+    elif model == "monthly":
+        if task == "gefcom14-wind":
+            monthly(task, overrides)
     elif model == "chronos":
-        every = f"--evaluation.every={chronos_spacing(task)}"
-        measured(task, model, "--model=chronos", every, *overrides)
+        if data.target_history:
+            every = f"--evaluation.every={chronos_spacing(task)}"
+            measured(task, model, "--model=chronos", every, *overrides)
     elif model not in NETWORKS or task in NETWORK_TASKS:
         squared = SCORES.get(task) in ("rmse", "median_nse")
         loss = "nse" if task == "camels531" else "mse" if squared else "mae"
-        measured(task, model, f"--model={model}", f"--model.loss={loss}", *overrides)
+        alike = [f"--model={model}", f"--model.loss={loss}"]
+        if model in NETWORKS:
+            alike += ["--model.refit=0.25"]
+        elif model == "gbm" and task.startswith("flu"):
+            alike += ["--model.refit=false"]
+        measured(task, model, *alike, *overrides)
 
 
 def row(task, runs):
     ours = [run for name, run in runs.items() if name.startswith("wlstme-")]
     others = [
-        f"{name} {run['score']:.4g} ({run['seconds']} s)"
+        f"{name} {run['score']:.4g} ({run['seconds']} s{', GPU' * (run.get('device') == 'GPU')})"
         for name, run in runs.items()
-        if name in NETWORKS or name.startswith("budget")
+        if not name.startswith(("wlstme-", "gbm", "chronos"))
     ]
     held = [run["coverage"] for run in ours if run["coverage"]]
+    spaced = {
+        name: [
+            run["spaced"] for key, run in runs.items() if key.startswith(name) and "spaced" in run
+        ]
+        for name in ("wlstme-", "gbm")
+    }
+    versus = [np.mean(one) for one in spaced.values() if one] if "chronos" in runs and ours else []
     return [
         task,
         SCORES.get(task, "mae").replace("_", " ").upper().replace("MEDIAN", "median"),
@@ -118,7 +180,7 @@ def row(task, runs):
         max((run["seconds"] for run in ours), default=""),
         f"{np.mean(held):.1%}" if held else "",
         f"{runs['gbm']['score']:.4g}" if "gbm" in runs else "",
-        f"{runs['chronos']['ours_over_it']:.2f}" if "chronos" in runs else "",
+        "; ".join(f"{score / runs['chronos']['score']:.2f}" for score in versus),
         "; ".join(others),
     ]
 
@@ -127,14 +189,16 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), metavar="TASK")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--models", nargs="*", default=["wlstme", "gbm", "chronos", *NETWORKS])
+    parser.add_argument(
+        "--models", nargs="*", default=["wlstme", "monthly", "gbm", "chronos", *NETWORKS]
+    )
     parser.add_argument("--budget", type=float, help="CPU-minutes, in place of the default")
     args, overrides = parser.parse_known_args(arguments)
     for task in args.tasks:
         for model in args.models:
             measure(task, model, args.seeds, args.budget, overrides)
     header = ["task", "score", "`wlstme`", "seeds", "CPU-s", "90% range holds", "`gbm`"]
-    header += ["ours / `chronos`", "others"]
+    header += ["ours; `gbm` / `chronos`", "others"]
     rows = [row(task, kept()[task]) for task in args.tasks if task in kept()]
     for cells in [header, ["---"] * 2 + ["--:"] * 6 + ["---"], *rows]:
         print("|", " | ".join(map(str, cells)), "|")
