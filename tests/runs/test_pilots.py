@@ -10,6 +10,7 @@ import pytest
 import wlstme
 from tests.helpers import config_file, output
 from wlstme.cluster.pausing import Paused
+from wlstme.runs.pilots import verdict
 from wlstme.training.module import StreamModule
 
 SHORT = """
@@ -74,3 +75,17 @@ def test_two_ranks_pilot_like_one(with_pilots, tmp_path):
     one, two = losses(tmp_path / "one"), losses(tmp_path / "two")
     assert list(one) == list(two) and len(one) == 2
     np.testing.assert_allclose(list(two.values()), list(one.values()), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("key", "ratios", "taken"),
+    [
+        ("level", [0.9, 0.95], True),
+        ("level", [0.98, 0.99], False),
+        ("level", [0.7, 1.01], False),
+        ("long_history", [0.7, 1.01], True),
+        ("long_history", [0.3, 1.6], False),
+    ],
+)
+def test_a_gain_must_be_large_and_steady(key, ratios, taken):
+    assert verdict(key, np.ones(24), np.tile(ratios, 12))[1] == taken

@@ -33,6 +33,9 @@ SPANS, SPAN_STEPS = 24, 96
 """Of the validation period, on which pilots are compared. A short period has shorter spans."""
 MARGIN, ERRORS = 0.03, 2
 """A change must gain this share, which another seed seldom does, and so many standard errors."""
+RESCALING, MOST_SPANS = ("level", "logarithm"), 0.75
+"""These trade high values against low, so a few episodes can carry their gain. They must also win
+in this share of the spans."""
 PILOT_SHARE, MOST_SHARE, MOST_MINUTES = 0.05, 0.125, 0.3
 """Of the budget, for each pilot, and how far that may grow to buy `LEAST_STEPS`. Beyond these
 minutes, a pilot tells no more."""
@@ -73,10 +76,8 @@ def piloted(
             say(f"Choosing settings in pilot runs, each of {pilots.share:.1%} of the budget")
             best, runs = pilots.errors(settings, current), 1
         errors, runs = pilots.errors(tried, data), runs + 1
-        gain = 1 - errors.sum() / (best.sum() or 1)
-        doubt = np.std(best * (1 - gain) - errors) * len(best) ** 0.5 / (best.sum() or 1)
-        taken = gain > max(MARGIN, ERRORS * doubt)
         ((key, value),) = change.items()
+        gain, taken = verdict(key, best, errors)
         say(
             f"Pilot with model.{key}={str(value).lower()}: validation loss {-gain:+.1%}, "
             + ("taken" if taken else "not taken")
@@ -84,6 +85,15 @@ def piloted(
         if taken:
             settings, best, current = tried, errors, data
     return settings.model_copy(update={"piloted": round(runs * pilots.share, 2)})
+
+
+def verdict(key: str, before: np.ndarray, after: np.ndarray) -> tuple[float, bool]:
+    """The share of the spans' losses that a change of this setting gains, and whether to trust it."""
+    total = before.sum() or 1
+    gain = 1 - after.sum() / total
+    doubt = np.std(before * (1 - gain) - after) * len(before) ** 0.5 / total
+    steady = key not in RESCALING or np.mean(after <= before) >= MOST_SPANS
+    return gain, bool(gain > max(MARGIN, ERRORS * doubt) and steady)
 
 
 class _Pilots:
