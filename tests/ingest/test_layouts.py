@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+import wlstme
 from datamodules.common.errors import UserError
 from datamodules.ingest.panels import panel
 from datamodules.ingest.recipe import Conversion, Recipe
@@ -230,3 +231,24 @@ def test_every_option_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/ingest-options.md").read_text(encoding="utf-8")
     keys = [*Recipe.model_fields, *Conversion.model_fields]
     assert [key for key in keys if f"`{key}`" not in manual] == []
+
+
+def test_options_become_the_recipes_keys(monkeypatch):
+    given = {}
+    monkeypatch.setattr(wlstme, "ingest", lambda **keys: given.update(keys), raising=False)
+    words = "a.csv --columns a,b --columns c --month-first --no-leads --station-columns --append "
+    words += "--wind S D --withdraw * A 2020 --keep x --keep y --aggregate x=max,min --header 2"
+    assert main(["ingest", *words.split()]) == 0
+    assert Recipe.parse(given).model_dump(exclude_unset=True) == {
+        "files": ["a.csv"],
+        "columns": ["a", "b", "c"],
+        "date_order": "month-first",
+        "leads": False,
+        "station_columns": "value",
+        "append": True,
+        "wind": ["S", "D"],
+        "withdraw": [["*", "A", "2020"]],
+        "keep": ["x", "y"],
+        "aggregate": {"x": ["max", "min"]},
+        "header": 2,
+    }
