@@ -91,9 +91,9 @@ class _Variable:
             return [("no values at all", "")]
         rows = []
         bulk = np.concatenate(self.bulk)
-        for finding in suspicion.findings(self.found, bulk, count, self.census):
-            time = time_texts(source.clock.times(np.array([finding.case.step])), source.clock)
-            rows.append((finding.text, f"{source.stations[finding.case.station]}, {time[0]}"))
+        for text, case in suspicion.findings(self.found, bulk, count, self.census):
+            time = time_texts(source.clock.times(np.array([case.step])), source.clock)
+            rows.append((text, f"{source.stations[case.station]}, {time[0]}"))
         ids = np.array(source.stations, object)
         copies = [f"{ids[copy]} (of {ids[first]})" for copy, first in self._copies()]
         for text, named in [
@@ -155,8 +155,8 @@ def summarise(source: Source) -> xr.Dataset:
                 [str(source.dataset[name].attrs.get("units", "")) for name in names],
             ),
             "station": ids,
-            "lat": ("station", pd.to_numeric(source.attribute("lat"), errors="coerce")),
-            "lon": ("station", pd.to_numeric(source.attribute("lon"), errors="coerce")),
+            "lat": ("station", source.attribute("lat")),
+            "lon": ("station", source.attribute("lon")),
             "group": ids[np.unique(plan.group, return_index=True)[1]],
             "period": clock.times(plan.periods[:-1]),
             "period_stop": ("period", clock.times(plan.periods[1:])),

@@ -1,7 +1,6 @@
 """Values that are probably not measurements: codes, impossible signs, stuck sensors, spikes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +31,10 @@ class Sighting(NamedTuple):
     value: float
     station: int
     step: int
+
+
+Finding = tuple[str, Sighting]
+"""Something for the user to look at, in words, with its most telling case."""
 
 
 def merged(kind: Kind, first: Sighting, second: Sighting) -> Sighting:
@@ -78,14 +81,6 @@ def sightings(
     return found
 
 
-@dataclass(frozen=True)
-class Finding:
-    """Something for the user to look at."""
-
-    text: str
-    case: Sighting
-
-
 def findings(
     found: dict[Kind, Sighting], sample: np.ndarray, count: int, census: Census
 ) -> Iterator[Finding]:
@@ -95,23 +90,22 @@ def findings(
     plain = sample[~np.isin(sample, explained)]
     for code in codes:
         often = "once" if found[code].count == 1 else f"{found[code].count:,} times"
-        text = f"{often} {code:g}, a common code for a missing value"
-        yield Finding(text, found[code])
+        yield f"{often} {code:g}, a common code for a missing value", found[code]
     lowest = found["negative"]
     negative = lowest.count - sum(found[code].count for code in codes if code < 0)
     ends = {sign: _extremes(found, sign) for sign in (-1, 1)}
     constant = lowest.value == ends[1][0].value
     if 0 < negative < RARE * count and lowest.value not in explained and _piles_at_zero(plain):
-        yield Finding(f"{negative:,} negative, down to {lowest.value:g}", lowest)
+        yield f"{negative:,} negative, down to {lowest.value:g}", lowest
         del ends[-1]
     for sign, cases in ends.items():
         yield from _spikes([case for case in cases if case.value not in explained], plain, sign)
     if constant:
-        yield Finding(f"always {lowest.value:g}", lowest)
+        yield f"always {lowest.value:g}", lowest
     elif stuck := found.get("stuck"):
         text = f"stuck at {stuck.value:g} for {stuck.strength:,.0f} steps"
         text += f"; {stuck.count:,} values in such stretches" * (stuck.count > stuck.strength)
-        yield Finding(text, stuck)
+        yield text, stuck
 
 
 def _extremes(found: dict[Kind, Sighting], sign: int) -> list[Sighting]:
@@ -137,7 +131,7 @@ def _spikes(cases: list[Sighting], plain: np.ndarray, sign: int) -> Iterator[Fin
         if top > bottom and case.strength > expected:
             often = f", {case.count:,} times" * (case.count > 1)
             text = f"a spike of {case.value:g}{often}; 99% lie from {low:.4g} to {high:.4g}"
-            yield Finding(text, case)
+            yield text, case
 
 
 def _piles_at_zero(plain: np.ndarray) -> bool:

@@ -1,8 +1,8 @@
 """The `wlstme` command.
 
-The module `wlstme.cli.commands.NAME` has `add_arguments(parser)` and `run(args)`, and its first
-line is its help. One that sets `OVERRIDES = True` gets the arguments it does not know, such as
-`--data.horizon=6`, in `args.overrides`.
+The module `wlstme.cli.commands.NAME` has `add_arguments(parser)`, and its first line is its help. The
+arguments go by name to the function `wlstme.NAME`, unless the module has a `run(args)` of its own.
+With `OVERRIDES = True`, those that it does not know, such as `--data.horizon=6`, are `overrides`.
 """
 
 import argparse
@@ -14,10 +14,10 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+import wlstme
 from datamodules.common.console import say
 from datamodules.common.errors import UserError
 from datamodules.common.parallel import limit_libraries
-from wlstme import __version__
 from wlstme.cli import commands as folder
 from wlstme.cluster.pausing import exit_status, terminating_tidily
 
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="wlstme", description="Forecast anything measured at a network of stations."
     )
-    parser.add_argument("--version", action="version", version=f"wlstme {__version__}")
+    parser.add_argument("--version", action="version", version=f"wlstme {wlstme.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in COMMANDS.items():
         summary = str(module.__doc__).splitlines()[0]
@@ -50,7 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # Python's last search for garbage takes up to a second
     try:
         with terminating_tidily():
-            return module.run(args) or 0
+            if hasattr(module, "run"):
+                return module.run(args) or 0
+            getattr(wlstme, name)(**vars(args))
+            return 0
     except (UserError, OSError, KeyboardInterrupt) as error:
         # Of several ranks, only those that have something to add are not quiet.
         say(f"wlstme {name}: {'interrupted' if isinstance(error, KeyboardInterrupt) else error}")

@@ -131,6 +131,7 @@ class Described(CellTable):
     """A table as the general reader should see it, and the recipe's `keys` that read it.
 
     Each block goes through `reshape`, gains the columns in `add`, and takes the names in `rename`.
+    A publisher states its codes, so by default every other number is `measured`.
     """
 
     def __init__(
@@ -144,16 +145,9 @@ class Described(CellTable):
         **keys: Any,
     ) -> None:
         self.name, self.separator, self.floats = table.name, table.separator, set()
-        self.stated, self.keys = stated or Stated(), keys
-        self._table, self._reshape, self._add, self._rename = (
-            table,
-            reshape,
-            add or {},
-            rename or {},
-        )
-        self._add = {
-            lookup(name, table.columns) or name: cells for name, cells in self._add.items()
-        }
+        self.stated, self.keys = stated or Stated(), {"measured": ["*"]} | keys
+        self._table, self._reshape, self._rename = table, reshape, rename or {}
+        self._add = {lookup(name, table.columns) or name: c for name, c in (add or {}).items()}
         units = {name.lower(): text for name, text in self.stated.units.items()}
         self.stated.units = {c: units.get(c.lower(), "") for c in table.columns} | self.stated.units
         empty = self._changed(_no_rows(table))

@@ -21,7 +21,6 @@ from datamodules.ingest.formats.export import OFFSET, Described, Export
 from datamodules.ingest.names import TIME_NAMES, matches
 from datamodules.ingest.panels.panel import Panel
 from datamodules.ingest.recipe import SourceRecipe
-from datamodules.ingest.tabular.blocks import CellTable
 from datamodules.ingest.tabular.reading import read_tables
 from datamodules.ingest.tabular.stations import describe
 from datamodules.ingest.tabular.tables import Pending, parts_of, table_of
@@ -87,7 +86,7 @@ class Tables:
 
     def _add_export(self, export: Export, name: str) -> None:
         self.context.summary.note("Read in the format", name)
-        with _advising(_way_out(name)):
+        with _naming_format(name):
             self._described.setdefault(name, []).extend(formats()[name].read(export))
 
     def _format_of(self, export: Export) -> str | None:
@@ -102,12 +101,14 @@ class Tables:
         panels = []
         for name, tables in self._described.items():
             alike: dict[str, list[Described]] = {}
-            with _advising(_way_out(name)):
+            with _naming_format(name):
                 for table in getattr(formats()[name], "together", list)(tables):
                     self._follow_store(table)
                     alike.setdefault(repr(table.keys), []).append(table)
                 for group in alike.values():  # as one file's, so that an empty one is passed over
-                    pending: list[Pending] = [partial(_same, table) for table in group]
+                    pending: list[Pending] = [
+                        partial(lambda table: table, table) for table in group
+                    ]
                     recipe = _with_defaults(self.source, group[0].keys)
                     panels += read_tables([pending], 0, recipe, self.context)
         if self._general:
@@ -172,17 +173,10 @@ def _with_defaults(source: SourceRecipe, keys: dict[str, Any]) -> SourceRecipe:
     return source.model_copy(update=update)
 
 
-def _same(table: CellTable) -> CellTable:
-    return table
-
-
-def _way_out(name: str) -> str:
-    return f" (The file is read in the format {name}; --format {GENERAL} turns that off.)"
-
-
 @contextmanager
-def _advising(advice: str) -> Iterator[None]:
+def _naming_format(name: str) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise UserError(f"{error}{advice}") from None
+        way_out = f"The file is read in the format {name}; --format {GENERAL} turns that off."
+        raise UserError(f"{error} ({way_out})") from None

@@ -1,8 +1,6 @@
 """Retrain on a rolling origin, and compare models over the whole test period."""
 
-from argparse import ArgumentParser, Namespace
-
-import wlstme
+from argparse import ArgumentParser
 
 OVERRIDES = True
 
@@ -21,11 +19,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--seeds", type=int, default=1, metavar="N", help="seeds of each model")
     parser.add_argument(
-        "--model", action="append", default=[], metavar="NAME", help="may be repeated"
+        "--model",
+        dest="models",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="may be repeated",
     )
     parser.add_argument("--score", default="mae", help="what to rank by, as in `wlstme compare`")
-
-
-def run(args: Namespace) -> None:
-    options = {"every": args.every, "seeds": args.seeds, "models": args.model, "score": args.score}
-    wlstme.backtest(args.config, args.out, args.overrides, **options)

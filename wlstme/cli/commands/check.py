@@ -1,8 +1,6 @@
 """Say whether these GPUs and nodes are ready to train."""
 
-from argparse import ArgumentParser, Namespace
-
-import wlstme
+from argparse import ArgumentParser
 
 OVERRIDES = True
 
@@ -13,7 +11,3 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--config", action="append", default=[], metavar="FILE", help="a YAML file; may be repeated"
     )
     parser.add_argument("--out", default=".", metavar="RUN", help="where the run would be written")
-
-
-def run(args: Namespace) -> None:
-    wlstme.check(args.config, args.out, args.overrides)

@@ -1,8 +1,6 @@
 """Simulate a network, then train and evaluate on it."""
 
-from argparse import ArgumentParser, Namespace
-
-import wlstme
+from argparse import ArgumentParser
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,7 +10,3 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="where the store, config and run go (default: %(default)s)",
     )
-
-
-def run(args: Namespace) -> None:
-    wlstme.demo(args.out)

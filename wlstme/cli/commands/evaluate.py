@@ -1,8 +1,6 @@
 """Score a trained run, on its own store or another."""
 
-from argparse import ArgumentParser, Namespace
-
-import wlstme
+from argparse import ArgumentParser
 
 OVERRIDES = True
 
@@ -14,7 +12,3 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("run", metavar="RUN", help="a trained run's folder")
     parser.add_argument("--store", help="score on this store instead of the run's own")
-
-
-def run(args: Namespace) -> None:
-    wlstme.evaluate(args.run, args.store, args.overrides)

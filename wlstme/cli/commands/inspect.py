@@ -1,8 +1,6 @@
 """Summarise a store and suggest a config."""
 
-from argparse import ArgumentParser, Namespace
-
-import wlstme
+from argparse import ArgumentParser
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -10,7 +8,3 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", metavar="PAGE", help="also write a page with figures, such as store.html"
     )
-
-
-def run(args: Namespace) -> None:
-    wlstme.inspect(args.store, args.out)

@@ -3,13 +3,6 @@
 It takes the arguments of `wlstme train`.
 """
 
-from argparse import Namespace
-
-import wlstme
 from wlstme.cli.commands.train import OVERRIDES, add_arguments
 
-__all__ = ["OVERRIDES", "add_arguments", "run"]
-
-
-def run(args: Namespace) -> None:
-    wlstme.prepare(args.config, args.out, args.overrides)
+__all__ = ["OVERRIDES", "add_arguments"]

@@ -1,8 +1,6 @@
 """Search settings on validation scores."""
 
-from argparse import ArgumentParser, Namespace
-
-import wlstme
+from argparse import ArgumentParser
 
 OVERRIDES = True
 
@@ -13,14 +11,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         "the study, or works on it alongside others."
     )
     parser.add_argument(
-        "--config",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="an experiment, with or without a `tune` section; may be repeated",
+        "--config", action="append", default=[], metavar="FILE", help="a YAML file; may be repeated"
     )
     parser.add_argument("--out", required=True, metavar="STUDY", help="the study's folder")
-
-
-def run(args: Namespace) -> None:
-    wlstme.tune(args.config, args.out, args.overrides)

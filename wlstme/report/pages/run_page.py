@@ -111,10 +111,8 @@ def _stations(view: Scored) -> TextTable | None:
     """Every station's scores, the least skill first."""
     if len(view.stations) == 1:
         return None
-    table, shown = (
-        view.table("station").sort_values("skill_naive"),
-        {"skill_naive": ".1%"} | terminal.FORMS,
-    )
+    table = view.table("station").sort_values("skill_naive")
+    shown = {"skill_naive": ".1%"} | terminal.FORMS
     rows = [
         [station, *map(figure, values, shown.values())]
         for station, *values in table[["station", *shown]].itertuples(index=False)

@@ -38,5 +38,4 @@ def read(export: Export) -> Iterator[Described]:
         time=["date", "hour"],
         variable="type",
         station_columns="value",
-        measured=["*"],
     )

@@ -85,7 +85,6 @@ def read(export: Export) -> Iterator[Described]:
         drop=[*NOT_MEASURED, *WORDS],
         decimal=export.decimal,
         missing=CODES,
-        measured=["*"],
     )
 
 

@@ -63,7 +63,6 @@ def read(export: Export) -> Iterator[Described]:
         drop=OTHER_COLUMNS,
         decimal=None if table.separator == ";" else ".",
         missing=["*=-999", "*=-9999"],
-        measured=["*"],
     )
 
 

@@ -33,7 +33,7 @@ _ID = r"[A-Z]{2}[A-Z0-9][A-Z0-9-]{8}"
 _DLY = re.compile(rf"\s*{_ID}\d{{6}}[A-Z][A-Z0-9]{{3}}[ \d-]{{5}}")
 _BY_YEAR = re.compile(rf'\s*"?{_ID}\W+\d{{8}}\W+[A-Z][A-Z0-9]{{3}}\W+\d')
 _SITE = re.compile(rf"({_ID}) +(-?\d+\.\d{{4}}) +(-?\d+\.\d{{4}}) +(-?\d+\.\d) .. (.{{1,30}})")
-_KEYS = {"valid": [""], "missing": ["*=-9999"], "measured": ["*"], "time": ["DATE"]}
+_KEYS = {"valid": [""], "missing": ["*=-9999"], "time": ["DATE"]}
 
 
 def resembles(export: Export) -> bool:

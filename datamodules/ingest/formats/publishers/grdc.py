@@ -59,5 +59,4 @@ def read(export: Export) -> Iterator[Described]:
         valid=[""],
         decimal=export.decimal,
         missing=["*=-999"],
-        measured=["*"],
     )

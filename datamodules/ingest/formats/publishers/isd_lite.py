@@ -47,7 +47,6 @@ def read(export: Export) -> Iterator[Described]:
         time=TIME,
         missing=["*=-9999"],
         read_as={"precipitation_*=-1": 0},  # a trace
-        measured=["*"],
     )
 
 

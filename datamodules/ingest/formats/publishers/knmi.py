@@ -50,5 +50,4 @@ def read(export: Export) -> Iterator[Described]:
         station=["STN"],
         read_as=TRACES,
         missing=CODES,
-        measured=["*"],
     )

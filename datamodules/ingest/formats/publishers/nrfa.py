@@ -38,7 +38,6 @@ def read(export: Export) -> Iterator[Described]:
         drop=["remark"],
         crs="EPSG:27700",
         decimal=export.decimal,
-        measured=["*"],
     )
 
 

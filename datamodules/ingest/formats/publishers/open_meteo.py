@@ -61,7 +61,6 @@ def read(export: Export) -> Iterator[Described]:
             time=["time"],
             station=None if site else [ID],
             drop=["sunrise", "sunset"],
-            measured=["*"],
         )
 
 

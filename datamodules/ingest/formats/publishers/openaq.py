@@ -44,6 +44,7 @@ def read(export: Export) -> Iterator[Described]:
         value="value",
         drop=["datetimeUtc", "utc", "sensors_id", "timezone"],
         missing=["*=-999", "*=-9999"],  # as some providers pass them on
+        measured=[],  # others have codes of their own
     )
 
 

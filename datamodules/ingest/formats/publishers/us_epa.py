@@ -22,7 +22,7 @@ STATION = "Site ID"
 NOT_MEASURED = ["POC", "*Obs*Count", "Percent*Complete", "*Code", "Source", "Method*", "AQS*"]
 PLACE = ["Latitude", "Longitude", "Local Site Name", "State Name", "County Name"]
 # A site may have several instruments (POC), which are averaged.
-_KEYS = {"station": [STATION], "duplicates": "mean", "measured": ["*"]}
+_KEYS = {"station": [STATION], "duplicates": "mean"}
 
 
 def recognises(export: Export) -> bool:

@@ -78,7 +78,6 @@ def read(export: Export) -> Iterator[Described]:
             drop=["[0-9]*_cd"],  # approved, provisional or estimated: none marks a bad value
             missing=NO_VALUE,
             read_as={"ZFl": 0},  # zero flow
-            measured=["*"],
         )
 
 
@@ -114,7 +113,6 @@ def _from_api(table: CellTable) -> Described:
         value="value",
         drop=[name for name in table.columns if name not in used],
         missing=NO_VALUE,
-        measured=["*"],
     )
 
 
