@@ -227,6 +227,17 @@ def test_mistaken_options(read, options, message):
         read(TIDY.to_csv(index=False), **options)
 
 
+def test_tables_beside_netcdf_in_a_zip_file_are_named(tmp_path, capsys):
+    TIDY.assign(time=pd.to_datetime(TIDY["time"])).set_index(
+        ["time", "station"]
+    ).to_xarray().to_netcdf(tmp_path / "a.nc")
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(tmp_path / "a.nc", "a.nc")
+        archive.writestr("more.csv", TIDY.to_csv(index=False))
+    wlstme.ingest(tmp_path / "a.zip", tmp_path / "a.zarr")
+    assert "Passed over beside the data: more.csv." in capsys.readouterr().err
+
+
 def test_every_option_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/ingest-options.md").read_text(encoding="utf-8")
     keys = [*Recipe.model_fields, *Conversion.model_fields]

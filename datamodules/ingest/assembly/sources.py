@@ -107,7 +107,7 @@ class SourceReader:
             raise UserError(f"Nothing is left to read in {label}. Check --keep, --drop and --only.")
 
     def _unzipped(self, item: Input) -> Iterator[Input]:
-        """A zip file's netCDF and GRIB members, unpacked; its tables are read where they are."""
+        """A zip file's netCDF and GRIB members, unpacked. Without any, its tables are read in it."""
         if not (isinstance(item, str) and item.lower().endswith(".zip")):
             yield item
             return
@@ -119,6 +119,8 @@ class SourceReader:
             yield from (archive.extract(name, folder) for name in packed)
         if not packed:
             yield item
+        elif tables:
+            self.context.summary.note("Passed over beside the data", *tables)
 
     def _take(self, label: str, groups: dict[str, xr.Dataset]) -> None:
         self.context.summary.files += 1
