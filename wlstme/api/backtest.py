@@ -143,5 +143,4 @@ def _is_finished(run: Run, asked: Experiment) -> bool:
     """Whether it has the scores that are asked for. Refuses a run of other settings."""
     if not (run.test / "metrics.json").exists():
         return False
-    resumption.resumed(asked, run)
-    return run.experiment().evaluation == asked.evaluation
+    return run.experiment().evaluation == resumption.resumed(asked, run).evaluation
