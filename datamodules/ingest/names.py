@@ -110,7 +110,7 @@ def storable(name: str) -> str:
 
 
 class Spellings:
-    """One spelling for names that differ only in letter case or a closing period: the first."""
+    """One spelling for names that have the same `spelling_key`: the first."""
 
     def __init__(self, case_sensitive: bool = False) -> None:
         self.case_sensitive = case_sensitive
@@ -122,18 +122,19 @@ class Spellings:
         """Take these names as distinct, whatever their case."""
         for name in names:
             self.exact.add(name)
-            self._first.setdefault(_key(name), name)
+            self._first.setdefault(spelling_key(name), name)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.exact or (not self.case_sensitive and _key(name) in self._first)
+        return name in self.exact or (not self.case_sensitive and spelling_key(name) in self._first)
 
     def __call__(self, name: str) -> str:
         if name not in self:
             self.add([name])
         elif name not in self.exact:
-            return self.respelt.setdefault(name, self._first[_key(name)])
+            return self.respelt.setdefault(name, self._first[spelling_key(name)])
         return name
 
 
-def _key(name: str) -> str:
-    return fold(name).removesuffix(".")
+def spelling_key(name: str) -> str:
+    """What two spellings of a name share. A table that went through pandas has `7.0` for `7`."""
+    return re.sub(r"^(\d+)\.0$", r"\1", fold(name)).removesuffix(".")

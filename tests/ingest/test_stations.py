@@ -138,3 +138,17 @@ def test_ragged_arrays(read, write, link):
 def test_titles_with_more_digits_than_the_rows(write, mark):
     text = f"{mark}Exported: 2021-07-05\n{mark}Source: x\nstation,lat,lon,z\nA,1,2,3\nB,3,4,\n"
     assert read_stations(write(text + "Made on 2021-07-05 12:00\n")).lon.tolist() == [2, 4]
+
+
+def test_an_id_with_a_decimal_point_is_the_known_station(read, tmp_path):
+    out = tmp_path / "s.zarr"
+    read("date,station,Q\n2020-01-01,7,1\n2020-01-02,7,2\n", out=out)
+    store = read("date,station,Q\n2020-01-03,7.0,3\n2020-01-03,7.1,4\n", out=out, append=True)
+    assert list(store["station"]) == ["7", "7.1"] and list(store["Q"].sel(station="7")) == [1, 2, 3]
+
+
+def test_an_attribute_survives_blanks_in_quotes_and_other_spellings(read):
+    owners = ["Le Pré", "", "Le\xa0Pre\u0301."]
+    rows = "".join(f'{day:%F},A,1,"{owner}",""\n' for day, owner in zip(DAYS, owners, strict=True))
+    store = read(f"date,station,Q,owner,remark\n{rows}", attributes=["remark"])
+    assert store["owner"].item() == "Le Pré" and "remark" not in store

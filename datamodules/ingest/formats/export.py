@@ -145,7 +145,8 @@ class Described(CellTable):
         **keys: Any,
     ) -> None:
         self.name, self.separator, self.floats = table.name, table.separator, set()
-        self.stated, self.keys = stated or Stated(), {"measured": ["*"]} | keys
+        self.stated = stated or Stated()
+        self.keys: dict[str, Any] = {"measured": ["*"]} | keys
         self._table, self._reshape, self._rename = table, reshape, rename or {}
         self._add = {lookup(name, table.columns) or name: c for name, c in (add or {}).items()}
         units = {name.lower(): text for name, text in self.stated.units.items()}

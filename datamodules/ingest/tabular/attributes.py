@@ -10,7 +10,7 @@ import polars as pl
 
 from datamodules.common.errors import UserError, listing
 from datamodules.ingest.context import UNNAMED, Context
-from datamodules.ingest.names import bare, matches, split_units, storable, usual
+from datamodules.ingest.names import bare, matches, spelling_key, split_units, storable, usual
 from datamodules.ingest.panels.panel import Panel
 from datamodules.ingest.recipe import SourceRecipe
 from datamodules.ingest.sentinels import Sentinels
@@ -56,7 +56,7 @@ class Attributes:
         for column in {*layout.attributes, *layout.labels} - self._varying if by_row else ():
             cells = pl.DataFrame({"code": stations, "text": block[column], "line": block[LINE]})
             pairs = cells.drop_nulls().unique(["code", "text"], keep="first", maintain_order=True)
-            for station, text, line in pairs.iter_rows():
+            for station, text, line in pairs.filter(pl.col("text").str.contains(r"\S")).iter_rows():
                 self._note(column, station, text, table.at(line), layout, "station" in bare(column))
                 if column in self._varying:
                     break
@@ -67,7 +67,7 @@ class Attributes:
         """Keep a station's first text. Another name or place means another station."""
         self._places.setdefault(station, place)
         first, text = self._texts[column].setdefault(station, text.strip()), text.strip()
-        if first.casefold() == text.casefold():
+        if spelling_key(first) == spelling_key(text):
             return
         role = next((role for role in ("lat", "lon") if usual(role, [column])), None)
         moved = role and abs(degrees(first, role, place) - degrees(text, role, place)) > SAME_PLACE
