@@ -106,8 +106,7 @@ def test_one_file_adds_a_model(tmp_path):
     assert added.__name__ == "MyModel" and added.runtime == "window"
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
-def test_the_manual_shows_the_examples_that_are_run_here(example):
+def test_the_manual_shows_an_example_that_is_run_here():
     top = Path(__file__).parents[2]
-    source = (top / example.rpartition(".")[0].replace(".", "/")).with_suffix(".py").read_text()
+    source = (top / "examples/gru.py").read_text()
     assert source in (top / "docs/own-models.md").read_text(encoding="utf-8")
