@@ -105,8 +105,8 @@ def fastest(name, arrays, batch, seconds, device="cpu", window=WINDOW):
     return max(speeds)
 
 
-def throughput(arrays):
-    rounds = {"GRU-GCN": 6, "DCRNN": 2, "GraphWaveNet": 2}
+def throughput(arrays, quick=False):
+    rounds = {"GRU-GCN": 4} if quick else {"GRU-GCN": 6, "DCRNN": 2, "GraphWaveNet": 2}
     return {name: fastest(name, arrays, 8, seconds) for name, seconds in rounds.items()}
 
 

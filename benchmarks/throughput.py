@@ -4,6 +4,7 @@ One thread, 184 stations, 8 neighbours, width 64, 24 leads. Ours is `wlstme.trai
 settings otherwise, so it includes Lightning, data loading, quantiles, validation and checkpoints.
 """
 
+import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -62,13 +63,17 @@ def ceiling(bfloat16):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="fewer steps, and only GRU-GCN")
+    quick = parser.parse_args().quick
+    steps = STEPS * 2 // 3 if quick else STEPS
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         store = plume(folder)
-        speed, precision = ours(store, folder / "past", "past", STEPS)
-        peers = run_peer("throughput", folder / "past")
-        known, _ = ours(store, folder / "known", "future", STEPS // 2)
+        speed, precision = ours(store, folder / "past", "past", steps)
+        peers = run_peer("throughput", folder / "past", int(quick))
+        known, _ = ours(store, folder / "known", "future", steps // 2)
     bare = ceiling(precision.startswith("bf16"))
     rows = {
         f"tsl {name}, {'bfloat16' if bf16 else 'float32'}": v for name, (v, bf16) in peers.items()
@@ -82,9 +87,9 @@ def main():
     for name, value in rows.items():
         print(f"{name:32}{value:>10,.0f}")
     fastest = max(peers, key=peers.get)
-    print(
-        f"{speed / peers[fastest][0]:.2f} times the throughput of the fastest peer, tsl {fastest}"
-    )
+    times, with_weather = (own / peers[fastest][0] for own in (speed, known))
+    print(f"{times:.2f} times the throughput of the fastest peer, tsl {fastest}")
+    print(f"{with_weather:.2f} times with future weather")
 
 
 if __name__ == "__main__":
