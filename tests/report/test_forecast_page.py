@@ -36,8 +36,8 @@ def test_a_quiet_day_names_its_highest_chance(forecast, tmp_path):
     forecast["PM2.5_p_above_40"].attrs["warn_at"] = 0.3
     forecast["PM2.5_p_above_40"].loc[2, "b"] = 0.25
     assert (
-        "No place has a 30% chance of PM2.5 above 40 µg/m³. The highest chance is 25.0%, at b on "
-        "2020-02-17 11:00."
+        "No place's chance of PM2.5 above 40 µg/m³ reaches 30%. The highest chance is 25.0%, at b "
+        "on 2020-02-17 11:00."
     ) in words(forecast, tmp_path)
 
 

@@ -100,7 +100,7 @@ def skill_over_time(result: Comparison, target: str | None = None) -> Figure:
         under=zero,
         palette=_colours(result, table),
     )
-    caption = "The share of MAE removed from the best naive forecast of each period."
+    caption = "The share of MAE removed from the best naive forecast overall."
     return Figure("Skill over time", chart, caption)
 
 

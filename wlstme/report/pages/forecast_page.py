@@ -58,7 +58,7 @@ def _summary(outlook: Outlook, risk: Risk) -> Text:
         likeliest = np.argsort(-np.where(listed, risk.chance, 0).max(axis=1), kind="stable")
         text += f" ({listing((outlook.ids[station] for station in likeliest[:count]), NAMED)})."
     else:
-        text = f"No place has a {100 * risk.listed_from:.3g}% chance of {event}."
+        text = f"No place's chance of {event} reaches {100 * risk.listed_from:.3g}%."
     station, time = np.unravel_index(np.nanargmax(risk.chance), listed.shape)
     text += (
         f" The highest chance is {wording.percent(risk.chance[station, time])}, at "
