@@ -5,11 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from datamodules.ingest.formats.export import (
-    OFFSET,
-    Described,
-    Export,
-)
+from datamodules.ingest.formats.export import OFFSET, Described, Export
 from datamodules.ingest.tabular.blocks import Stated
 
 HEADER = ("type", "date", "hour")

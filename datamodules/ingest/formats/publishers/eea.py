@@ -4,14 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from datamodules.ingest.formats.export import (
-    OFFSET,
-    Described,
-    Export,
-    all_rows,
-    cells,
-    column,
-)
+from datamodules.ingest.formats.export import OFFSET, Described, Export, all_rows, cells, column
 from datamodules.ingest.names import lookup
 
 PARQUET = ("Samplingpoint", "Pollutant", "Start", "Value", "Validity")

@@ -6,12 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from datamodules.common.errors import UserError
-from datamodules.ingest.formats.export import (
-    Described,
-    Export,
-    by_name,
-    first_rows,
-)
+from datamodules.ingest.formats.export import Described, Export, by_name, first_rows
 from datamodules.ingest.tabular.blocks import LINE, CellTable, Stated
 
 LONG = ["ID", "DATE", "ELEMENT", "DATA_VALUE", "M_FLAG", "Q_FLAG", "S_FLAG", "OBS_TIME"]

@@ -6,12 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from datamodules.common.errors import UserError
-from datamodules.ingest.formats.export import (
-    Described,
-    Export,
-    cells,
-    column,
-)
+from datamodules.ingest.formats.export import Described, Export, cells, column
 from datamodules.ingest.names import lookup
 from datamodules.ingest.tabular.blocks import Stated
 

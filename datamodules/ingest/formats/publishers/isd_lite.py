@@ -6,13 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from datamodules.ingest.formats.export import (
-    IN_UTC,
-    Described,
-    Export,
-    all_rows,
-    cells,
-)
+from datamodules.ingest.formats.export import IN_UTC, Described, Export, all_rows, cells
 from datamodules.ingest.tabular.blocks import Stated
 
 TIME = ["year", "month", "day", "hour"]

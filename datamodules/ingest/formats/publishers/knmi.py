@@ -3,12 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from datamodules.ingest.formats.export import (
-    IN_UTC,
-    Described,
-    Export,
-    by_name,
-)
+from datamodules.ingest.formats.export import IN_UTC, Described, Export, by_name
 from datamodules.ingest.tabular.blocks import Stated
 
 HEADER = ("YYYYMMDD", "STN")

@@ -6,13 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from datamodules.ingest.formats.export import (
-    IN_UTC,
-    Described,
-    Export,
-    by_name,
-    column,
-)
+from datamodules.ingest.formats.export import IN_UTC, Described, Export, by_name, column
 from datamodules.ingest.tabular.blocks import Stated
 
 CODES = by_name(

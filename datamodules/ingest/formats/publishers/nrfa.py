@@ -4,10 +4,7 @@ import re
 from collections.abc import Iterator
 
 from datamodules.common.errors import UserError
-from datamodules.ingest.formats.export import (
-    Described,
-    Export,
-)
+from datamodules.ingest.formats.export import Described, Export
 from datamodules.ingest.tabular.blocks import Stated
 
 _ABOUT = re.compile(r'^"?(station|dataType)"?[,;\t]"?(\w+)"?[,;\t]"?(.*?)"?[,;\t]*$', re.M)

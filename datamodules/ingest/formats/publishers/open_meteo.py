@@ -6,14 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from datamodules.common.errors import UserError
-from datamodules.ingest.formats.export import (
-    OFFSET,
-    Described,
-    Export,
-    all_rows,
-    cells,
-    column,
-)
+from datamodules.ingest.formats.export import OFFSET, Described, Export, all_rows, cells, column
 from datamodules.ingest.panels.zones import checked_zone, offset_name
 from datamodules.ingest.tabular.blocks import Stated
 

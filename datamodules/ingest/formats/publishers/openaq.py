@@ -4,13 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from datamodules.ingest.formats.export import (
-    Described,
-    Export,
-    cells,
-    column,
-    first_rows,
-)
+from datamodules.ingest.formats.export import Described, Export, cells, column, first_rows
 from datamodules.ingest.names import lookup
 from datamodules.ingest.panels.zones import checked_zone
 from datamodules.ingest.tabular.blocks import Stated

@@ -4,14 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from datamodules.ingest.formats.export import (
-    OFFSET,
-    Described,
-    Export,
-    all_rows,
-    cells,
-    column,
-)
+from datamodules.ingest.formats.export import OFFSET, Described, Export, all_rows, cells, column
 from datamodules.ingest.panels.zones import offset_name
 from datamodules.ingest.tabular.blocks import CellTable
 
