@@ -193,12 +193,10 @@ def test_another_evaluation_gets_its_own_page(naive_run, plume_store, tmp_path):
     assert (run / "report.html").read_bytes() == before
 
 
-def test_the_main_figures_hold_observations_only_when_asked(event_run):
-    assert {"station_map", "error_by_lead", "weights_by_wind"} < set(
-        run_page.main_figures(event_run)
-    )
-    assert "station_series" not in run_page.main_figures(event_run)
-    assert "station_series" in run_page.main_figures(event_run, series=True)
+def test_the_main_figures_hold_no_observations(event_run):
+    names = set(run_page.main_figures(event_run))
+    assert {"station_map", "error_by_lead", "weights_by_wind"} < names
+    assert not {"station_series", "observed_against_forecast"} & names
 
 
 def test_the_page_says_what_a_warning_is(event_run):

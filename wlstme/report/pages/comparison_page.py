@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -72,34 +73,26 @@ def _wide(own: Comparison, by: str, score: str | None = None) -> pd.DataFrame:
     return wide.reindex(index=table[by].unique(), columns=own.overall["model"])
 
 
+def _lines(result: Comparison, table: pd.DataFrame, x: str, y: str, **more: Any) -> Spec:
+    """A line for each of the best models, in its own colour."""
+    best = table.iloc[:, : len(PALETTE)]
+    return charts.lines(
+        best.index, dict(best.items()), x, y, palette=_colours(result, best), **more
+    )
+
+
 def comparison_by_lead(result: Comparison, target: str | None = None) -> Figure:
     """The best models' scores against the lead."""
     own, title = _only(result, target)
-    table = _wide(own, "lead").iloc[:, : len(PALETTE)]
-    chart = charts.lines(
-        table.index,
-        dict(table.items()),
-        "Lead (time steps)",
-        title,
-        palette=_colours(result, table),
-    )
+    chart = _lines(result, _wide(own, "lead"), "Lead (time steps)", title)
     left_out = len(own.overall) > len(PALETTE)
     return Figure("Error by lead", chart, f"The best {len(PALETTE)} models." * left_out)
 
 
 def skill_over_time(result: Comparison, target: str | None = None) -> Figure:
     """The best models' skill in each fold of a backtest, or else in equal parts of the period."""
-    own, _ = _only(result, target)
-    table = 100 * _wide(own, "time", "skill_naive").iloc[:, : len(PALETTE)]
-    series, zero = dict(table.items()), [charts.rule("y", 0)]
-    chart = charts.lines(
-        table.index,
-        series,
-        "Start of the period",
-        "Skill (%)",
-        under=zero,
-        palette=_colours(result, table),
-    )
+    table = 100 * _wide(_only(result, target)[0], "time", "skill_naive")
+    chart = _lines(result, table, "Start of the period", "Skill (%)", under=[charts.rule("y", 0)])
     caption = "The share of MAE removed from the best naive forecast overall."
     return Figure("Skill over time", chart, caption)
 

@@ -206,13 +206,11 @@ def _episodes(view: Scored, worst: cases.LeadSample, series: Series) -> TextTabl
     )
 
 
-def main_figures(run: str | os.PathLike[str], series: bool = False) -> dict[str, Figure]:
-    """The page's figures of scores and of what was learned, by name. `series` adds those of
-    observations: one station's series, and the scatter."""
+def main_figures(run: str | os.PathLike[str]) -> dict[str, Figure]:
+    """The page's figures of scores and of what was learned, by name. None holds observations."""
     figures: dict[str, Figure] = {}
     for view in (views := _views(run)):
-        wanted = {scores.station_map: view.basemap, cases.station_series: series}
-        own = _those(view, wanted | {cases.observed_against_forecast: series})  # type: ignore[arg-type]
+        own = _those(view, {scores.station_map: view.basemap})
         own |= _errors(view) | _uncertainty(view) | _learned(view)
         prefix = f"{view.target}/" * (len(views) > 1)
         figures |= {prefix + name: drawn for name, drawn in own.items()}
