@@ -1,36 +1,58 @@
-"""What each part of `wlstme` earns: test MAE with one part taken out, for one seed.
+"""What each part of `wlstme` earns: the change in a task's test score when it is taken out.
 
-python -m benchmarks.ablation [TASK] [--parts NAME...]
+    python -m benchmarks.ablation [TASK...] [--parts NAME...]
+
+Each run is one member of one seed, with the steps and the pilots' choices of the task's default run.
 """
 
 import argparse
 from pathlib import Path
 
-from benchmarks.accuracy import TASKS, trained
+from benchmarks.accuracy import SCORES, TASKS, trained
+from wlstme.runs.folder import Run
 
-ONE = "--model.members=1"
+CHEAP = ["beijing-daily-known", "taiwan-daily-known", "losloop", "pjm-load"]
+CHOSEN = ("steps", "long_history", "weight_decay", "logarithm", "level")
 PARTS = {
-    "one-member": [ONE],
-    "no-refit": ["--model.refit=0"],
-    "no-neighbours": [ONE, "--model.neighbours=0"],
-    "nearest-only": [ONE, "--model.nearest=12"],
-    "no-wind-on-edges": [ONE, "--model.wind=false"],
-    "no-level": [ONE, "--model.level=false"],
-    "no-logarithm": [ONE, "--model.logarithm=false"],
-    "no-hiding": [ONE, "--model.hide=0"],
-    "no-quantiles": ["--model.quantiles=[]"],
+    "no-refit": "--model.refit=0",
+    "no-muon": "--model.muon=false",
+    "no-long-history": "--model.long_history=false",
+    "no-neighbours": "--model.neighbours=0",
+    "nearest-only": "--model.nearest=12",
+    "no-wind-on-edges": "--model.wind=false",
+    "no-level": "--model.level=false",
+    "no-logarithm": "--model.logarithm=false",
+    "no-hiding": "--model.hide=0",
 }
+
+
+def column(task, parts):
+    """One member's score, then how the ensemble's and each part's differ from it."""
+
+    def score(name, *overrides):
+        _, scores = trained(TASKS[task], Path("runs", task, name), *overrides)
+        return scores[SCORES.get(task, "mae")]
+
+    ensemble, model = score("wlstme-0"), Run(Path("runs", task, "wlstme-0")).experiment().model
+    alike = ["--model.members=1", *(f"--model.{key}={getattr(model, key)}" for key in CHOSEN)]
+    one = score("one-member", *alike)
+    cells = [f"{one:.4g}", f"{ensemble / one - 1:+.1%}"]
+    for part in parts:
+        key, value = PARTS[part].removeprefix("--model.").split("=")
+        absent = str(getattr(model, key)).lower() == value
+        cells.append("" if absent else f"{score(part, *alike, PARTS[part]) / one - 1:+.1%}")
+    return cells
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", nargs="?", default="taiwan-daily-known", choices=TASKS)
+    parser.add_argument("tasks", nargs="*", default=CHEAP, metavar="TASK")
     parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=PARTS)
     args = parser.parse_args()
-    print("| change | MAE |\n|---|---|")
-    for name, overrides in {"wlstme-0": [], **{part: PARTS[part] for part in args.parts}}.items():
-        _, scores = trained(TASKS[args.task], Path("runs", args.task, name), *overrides)
-        print(f"| {name if overrides else 'none'} | {scores['mae']:.4g} |", flush=True)
+    columns = [["one member", "all members", *args.parts]]
+    columns += [column(task, args.parts) for task in args.tasks]
+    for cells in [["", *args.tasks], ["---"] * len(columns), *zip(*columns, strict=True)]:
+        print("|", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

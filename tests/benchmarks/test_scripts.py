@@ -40,12 +40,26 @@ def test_no_script_lacks_a_test():
 def test_accuracy_and_ablation(script, stores, tmp_path):
     task, kept = "taiwan-daily-known", tmp_path / "accuracy.json"
     stores(task)
-    output = script("accuracy", task, "--seeds", 0, "--models", "wlstme", "gbm", "stid", KEPT=kept)
+    output = script(
+        "accuracy",
+        task,
+        "--seeds",
+        0,
+        "--models",
+        "wlstme",
+        "gbm",
+        "stid",
+        KEPT=kept,
+        CHRONOS_ISSUES=4,
+    )
     assert shows(output, f"| {task} | MAE | **#** | 1 | # | #% | # |  | stid # (# s) |")
-    score = json.loads(kept.read_text())[task]["wlstme-0"]["score"]
-    assert shows(script("ablation", "--parts", "no-level"), f"none | {score:.4g} |")
-    for overrides in ablation.PARTS.values():
-        load_experiment(f"configs/{task}.yaml", overrides)
+    entry = json.loads(kept.read_text())[task]["wlstme-0"]
+    assert entry["every"] > 1 and entry["spaced"] != entry["score"]
+    assert shows(
+        script("ablation", task, "--parts", "no-level").replace("+", ""), "no-level | #% |"
+    )
+    for override in ablation.PARTS.values():
+        load_experiment(f"configs/{task}.yaml", [override])
 
 
 def test_forecast(script):
