@@ -182,6 +182,9 @@ class FeatureSettings(Settings):
     long_history: bool | None = False
     """Read the same hour of earlier days and weeks or, without the targets' history, the inputs'
     means over up to a year."""
+    nudge: bool | None = None
+    """Correct a weather run by its error at the issue time, which fades over some 6 hours. Default:
+    for `wlstme`."""
     tile: int = Field(128, ge=1, le=4_096)
     """The most stations that are computed together."""
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from datamodules.common.errors import UserError
-from datamodules.features import windows
+from datamodules.features import nudging, windows
 from datamodules.features.repair import repair_gaps
 from datamodules.features.series import trailing_sums
 from datamodules.features.table import Columns, calendar
@@ -138,7 +138,9 @@ class StationData:
         names, horizon = self.schema.future, self.schema.horizon
         values = np.empty((len(stations), stop - start, horizon + 1, len(names)), np.float32)
         for column, name in enumerate(names):
-            values[..., column] = self.source.read_ahead(name, start, stop, horizon, stations)
+            values[..., column] = nudging.ahead(
+                self.schema, self.source, name, start, stop, stations
+            )
         values[self.graph.hidden[stations]] = np.nan
         return values
 

@@ -9,6 +9,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from datamodules.features import nudging
 from datamodules.features.repair import repair_gaps
 from datamodules.features.series import delayed, fill_forward, mean_of_lags, trailing_sums
 from datamodules.graph import Graph
@@ -106,7 +107,7 @@ def feature_table(
                     courses = [*(np.where(np.isnan(one), usual, one) for one in courses), usual]
                 rows[:] = courses
         if name in schema.runs:
-            ahead = source.read_ahead(name, start, stop, schema.horizon, stations)
+            ahead = nudging.ahead(schema, source, name, start, stop, stations)
             table[columns.runs[name]] = np.moveaxis(scale.apply(ahead), 2, 0)
     return np.ascontiguousarray(np.moveaxis(table, 0, 2))
 

@@ -22,7 +22,7 @@ from datamodules.common.console import say
 from datamodules.common.errors import UserError
 from datamodules.common.files import replacing
 from datamodules.common.parallel import compute, current_pool
-from datamodules.features import repair, series
+from datamodules.features import nudging, repair, series
 from datamodules.features import table as features
 from datamodules.graph import Graph
 from datamodules.schema import scaling, shifts
@@ -223,6 +223,16 @@ def _key(*settings: Any) -> str:
     digest = hashlib.sha256(
         json.dumps([CACHE_VERSION, BLOCK_STEPS, settings], sort_keys=True).encode()
     )
-    for module in (features, repair, scaling, schema, series, shifts, tables, weather_runs):
+    for module in (
+        features,
+        nudging,
+        repair,
+        scaling,
+        schema,
+        series,
+        shifts,
+        tables,
+        weather_runs,
+    ):
         digest.update(Path(str(module.__file__)).read_bytes())
     return digest.hexdigest()[:20]

@@ -1,15 +1,18 @@
 """Weather runs that are kept beside the observations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
 
 import wlstme
 from datamodules.schema.statistics import fingerprint
+from datamodules.station_data import StationData, source_for
 from datamodules.store.source import Source
 from datamodules.store.weather_runs import after_observed
 from wlstme import UserError
-from wlstme.bundles.bundle import read_metadata
+from wlstme.bundles.bundle import load_bundle, read_metadata
 
 HOUR, GAP = np.timedelta64(1, "h"), np.nan
 WEATHER = ["TEMP", "wind_u", "wind_v"]
@@ -29,6 +32,20 @@ def test_the_seam_between_runs_is_bridged_but_no_long_gap():
     runs = np.array([[9, GAP, GAP, 4, GAP, GAP, GAP], [GAP, 2, GAP, GAP, GAP, GAP, 7]], np.float32)
     found = after_observed(np.array([1, GAP], np.float32), runs, 2)
     np.testing.assert_allclose(found, [[1, 2, 3, 4, 4, 4, GAP], [GAP, 2, 2, 2, GAP, GAP, 7]])
+
+
+@pytest.mark.parametrize("nudge", [True, None])
+def test_a_runs_present_error_fades_in_new_runs_only(bundle, store, with_runs, nudge):
+    schema = load_bundle(bundle).model.schema
+    assert schema.features.nudge
+    schema = replace(schema, features=schema.features.model_copy(update={"nudge": nudge}))
+    both = with_runs(store, leads=range(25), error=0)
+    both["TEMP_forecast"] = both["TEMP_forecast"] + 2
+    data = StationData(schema, source_for(schema, wlstme.open_store(both)))
+    issue, column = data.source.start + 600, schema.future.index("TEMP")
+    found = data.raw_ahead(np.array([4]), issue, issue + 1)[0, 0, :, column]
+    left = 2 - 2 * np.exp(-np.arange(4) / 6) if nudge else [0, 2, 2, 2]
+    np.testing.assert_allclose(found - store["TEMP"].values[600:604, 4], left, atol=1e-4)
 
 
 def test_runs_are_part_of_a_stores_fingerprint(store, with_runs):

@@ -12,6 +12,7 @@ from datamodules.schema import Schema
 from datamodules.splits import Periods
 from datamodules.station_data import StationData
 from datamodules.store.source import Source
+from datamodules.store.weather_runs import RUNS_SUFFIX
 from datamodules.tables import LiveTable
 from wlstme.inference.blocks import Blocks
 from wlstme.models import Model
@@ -50,7 +51,7 @@ class _Swapped:
     def _read(
         self, method: str, name: str, start: int, stop: int, stations: np.ndarray | None, *more: int
     ) -> np.ndarray:
-        shift = self._shift * (name in self.names)
+        shift = self._shift * (name in self.names or name.removesuffix(RUNS_SUFFIX) in self.names)
         arguments = (name, start + shift, stop + shift, *more)
         key = (*arguments, None if stations is None else stations.tobytes())
         if key not in self._kept:

@@ -83,6 +83,7 @@ class WlstmeSettings(NetworkSettings):
         usual: dict[str, Any] = {
             "level": history,
             "logarithm": history,
+            "nudge": True,
             "long_history": not history,
         }
         usual |= {"neighbours": NEIGHBOURS if history or config.edges else 0}
