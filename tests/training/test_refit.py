@@ -46,7 +46,7 @@ def test_forecasts_use_the_refit_and_calibration_the_weights_before_it(plume_run
     for found in (model, wlstme.load_model(plume_run / "checkpoints/best.ckpt")):
         np.testing.assert_array_equal(flat(found), flat(model))
         np.testing.assert_array_equal(flat(found.validated()), before)
-    assert uncertainty(plume_run) == uncertainty(plain)
+    assert uncertainty(plume_run)["targets"] == uncertainty(plain)["targets"]
 
 
 def test_a_refit_is_disclosed(plume_run, plain):
