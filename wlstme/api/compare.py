@@ -8,6 +8,7 @@ from typing import TypeAlias
 import pandas as pd
 import xarray as xr
 
+from datamodules.common.console import say
 from datamodules.common.errors import UserError, listing, suggestion
 from datamodules.common.files import write_text
 from datamodules.splits import Period
@@ -98,6 +99,7 @@ def _write(result: Comparison, file: Path) -> None:
         from wlstme.report.pages.comparison_page import comparison_page
 
         comparison_page(result, file)
+    say(f"Wrote {file}")
 
 
 def _warning(models: Sequence[RunGroup]) -> str:
@@ -114,6 +116,8 @@ def _note(runs: Sequence[Results], chosen: Sequence[criteria.Criterion]) -> str:
         f"{' '.join(filter(None, dict.fromkeys(tested)))} Scores are means over seeds. Skill is the "
         "share of MAE removed from the best naive forecast that knew no more than the model."
     )
+    if any(criterion.target in runs[0].derived for criterion in chosen):
+        note += " A derived quantity's skill leaves out period 0, which is partly measured."
     if any(run.about["stride"] * run.about["every"] > 1 for run in runs):
         note += " Only the issue times that all runs scored and kept are used."
     settings = [run.about["recipe"]["resolved"] for run in runs]

@@ -79,11 +79,14 @@ class RankingTables:
             pd.concat(by_season, names=["season"]).reset_index(level="season"),
             self._plain(pairing.by_lead, {"lead": pairing.leads}),
             by_station,
-            self._by_time(),
+            self._by_time(dict(zip(overall["model"], overall["naive"], strict=True))),
         )
 
-    def _by_time(self) -> pd.DataFrame:
-        """A row for each fold, or else for each of a few equal parts, named by its start."""
+    def _by_time(self, rivals: dict[str, str]) -> pd.DataFrame:
+        """A row for each fold, or else for each of a few equal parts, named by its start.
+
+        A model keeps its rival throughout, as nobody knows beforehand which will be best in a part.
+        """
         pairing, times = self.pairing, self.pairing.times
         folds = max(pairing.replicates, key=len)
         starts = np.sort([fold.span[0] for fold in folds])
@@ -91,7 +94,7 @@ class RankingTables:
             starts = np.unique(np.linspace(times[0], times[-1] + 1, PARTS + 1)[:-1].astype(int))
         parts = np.searchsorted(starts[1:], times, side="right")
         sums = [np.bincount(parts, row, len(starts)) for row in pairing.by_time.sum(axis=2)]
-        return self._plain(np.array(sums), {"time": pairing.clock.times(starts)})
+        return self._plain(np.array(sums), {"time": pairing.clock.times(starts)}, rivals)
 
     def _term(self, sums: np.ndarray, name: str) -> np.ndarray:
         return sums[self.pairing.terms[name]]
@@ -106,13 +109,19 @@ class RankingTables:
         total, squares = self._term(sums, "observed"), self._term(sums, "observed_squared")
         return squares - 2 * mean * total + mean**2 * sums[0]
 
-    def _naive(self, sums: np.ndarray, label: str) -> dict[str, np.ndarray]:
-        """The summed absolute errors of the naive forecasts that knew no more than a model."""
-        history = self.models[label].first.about["target_history"]
-        names = naive.fair(self.pairing.references, history)
-        return {name: self._term(sums, f"{name}_mae") for name in names}
+    def _fair(self, label: str) -> list[str]:
+        """The naive forecasts that knew no more than a model."""
+        return naive.fair(self.pairing.references, self.models[label].first.about["target_history"])
 
-    def _plain(self, sums: np.ndarray, keys: dict[str, Any]) -> pd.DataFrame:
+    def _skill(self, sums: np.ndarray, label: str, rivals: list[str]) -> np.ndarray:
+        """The share of the best rival's MAE that a model removes."""
+        theirs = [self._term(sums, f"{name}_skill") for name in rivals]
+        least = np.min(theirs or [np.nan * sums[0]], axis=0)
+        return 1 - self._losses(sums, label, "skill").mean(axis=0) / _positive(least)
+
+    def _plain(
+        self, sums: np.ndarray, keys: dict[str, Any], rivals: dict[str, str] | None = None
+    ) -> pd.DataFrame:
         counts, parts = _positive(sums[0]), []
         spread = self._deviations(sums, self._term(sums, "observed") / counts)
         spread = np.where(spread > 1e-13 * self._term(sums, "observed_squared"), spread, np.nan)
@@ -122,8 +131,8 @@ class RankingTables:
                 losses = self._losses(sums, label, name)
                 means = 1 - losses / spread if name == "nse" else losses / counts
                 columns[name] = (np.sqrt(means) if name == "rmse" else means).mean(axis=0)
-            least = np.min([*self._naive(sums, label).values()] or [np.nan * counts], axis=0)
-            columns["skill_naive"] = 1 - columns["mae"] * counts / _positive(least)
+            fair = [name for name in self._fair(label) if not rivals or name == rivals[label]]
+            columns["skill_naive"] = self._skill(sums, label, fair)
             parts.append(pd.DataFrame(keys).assign(**columns))
         table = pd.concat(parts)
         return table[table["count"] > 0].reset_index(drop=True)
@@ -161,11 +170,12 @@ class RankingTables:
                 found = estimate(own[name])
                 row |= _columns(name, _turned(found, 1) if name == "nse" else found)
                 row[f"{name}_seed_std"] = pd.Series(own[name].scores()).std()
-            rivals = self._naive(totals, label)
-            row["naive"] = best = min(rivals, key=lambda name: float(rivals[name]), default=None)
-            for key, rival in {"skill": "persistence", "skill_naive": best}.items():
-                theirs = self._term(totals, f"{rival}_mae") if rival else 0
-                row[key] = 1 - own["mae"].scores().mean() * count / theirs if theirs else np.nan
+            fair = self._fair(label)
+            row["naive"] = min(
+                fair, key=lambda n: float(self._term(totals, f"{n}_skill")), default=None
+            )
+            for key, rivals in {"skill": ["persistence"], "skill_naive": fair}.items():
+                row[key] = float(self._skill(totals, label, rivals))
             found = Estimate(0.0, np.nan, np.nan, np.nan)
             if label != against:
                 found = estimate(own[self.score], losses[against][self.score])

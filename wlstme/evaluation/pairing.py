@@ -68,8 +68,9 @@ class Pairing:
     """One target's sums over the common forecasts, by target time, lead and station.
 
     Each array of sums lies on (term, ...), in the order of `terms`. A term is `count`, `observed`
-    or `observed_squared`, or the losses of a reference or of a replicate's position under a
-    score, as in `persistence_mae` and `0_rmse`.
+    or `observed_squared`, or the losses of a replicate's position under a score, as in `0_rmse`.
+    Skill goes by the absolute errors in `0_skill`, `persistence_skill` and so on. They leave out a
+    derived quantity's period 0, whose measured hours no naive forecast gets.
     """
 
     def __init__(
@@ -103,9 +104,9 @@ class Pairing:
             aimed[self.issues - self.issues[0] + ahead] = True
         self.times = self.issues[0] + np.flatnonzero(aimed)
         """The step numbers of the target times."""
-        scores = ["mae", "rmse", *[criterion.score] * criterion.is_probabilistic]
+        scores = ["mae", "rmse", "skill", *[criterion.score] * criterion.is_probabilistic]
         names = ["count", "observed", "observed_squared"]
-        names += [f"{name}_{score}" for name in self.references for score in scores[:2]]
+        names += [f"{name}_skill" for name in self.references]
         names += [f"{n}_{score}" for n in range(len(replicates)) for score in scores]
         self.terms, terms = {name: row for row, name in enumerate(names)}, len(names)
         self.by_time = np.zeros((terms, len(self.times), 2))
@@ -147,6 +148,8 @@ class Pairing:
             for point, _ in forecasts:
                 common &= ~np.isnan(point)
             for name, values in self._losses(criterion, actual, references, forecasts):
+                if name.endswith("_skill") and (self.axis, self.leads[position]) == ("period", 0):
+                    continue
                 term, values = self.terms[name], np.where(common, values, 0).astype(np.float64)
                 np.add.at(self.by_time[term], rows, values @ sides)
                 self.by_station[term, stations] += (each := values.sum(axis=0))
@@ -174,12 +177,14 @@ class Pairing:
         yield "count", np.ones_like(observed)
         yield "observed", observed
         yield "observed_squared", np.square(observed, dtype=np.float64)
-        points = references | {str(n): point for n, (point, _) in enumerate(forecasts)}
-        for name, point in points.items():
-            yield f"{name}_mae", (error := np.abs(point - observed))
-            yield f"{name}_rmse", np.square(error)
-        for n, forecast in enumerate(forecasts if self.criterion.is_probabilistic else []):
-            yield f"{n}_{self.criterion.score}", criterion.losses(*forecast, observed)
+        for name, point in references.items():
+            yield f"{name}_skill", np.abs(point - observed)
+        for n, (point, stored) in enumerate(forecasts):
+            yield f"{n}_mae", (error := np.abs(point - observed))
+            yield f"{n}_skill", error
+            yield f"{n}_rmse", np.square(error)
+            if criterion.is_probabilistic:
+                yield f"{n}_{criterion.score}", criterion.losses(point, stored, observed)
 
     def _observed(self, ids: pd.Index) -> np.ndarray:
         """On (target time, station), where all runs have a value. Refuses runs that disagree."""
