@@ -63,17 +63,20 @@ class Derived(Settings):
             raise UserError(f"'{text:.60}' is no definition such as 'max per 1D of O3'.")
         return cls.parse(dict(zip(("take", "per", "mean", "of"), found.groups(), strict=True)))
 
-    def check(self, name: str, clock: Clock, horizon: int | None = None) -> None:
-        """Refuse steps that do not make up its mean or period, and a horizon under one period."""
+    def misfit(self, clock: Clock) -> str | None:
+        """The key, if any, whose duration is no whole number of steps."""
         whole = {"per": DAY if self.per == MONTHLY else _seconds(self.per)}
         whole |= {"mean": _seconds(self.mean)} if self.mean else {}
-        for key, seconds in whole.items():
-            if clock.months or seconds % clock.seconds:
-                raise UserError(
-                    f"data.derived.{name}.{key}: {getattr(self, key)} is not a whole number of the "
-                    f"store's steps of {clock}."
-                )
-        if horizon is not None and horizon < self.length(clock) / 2:
+        return next((key for key in whole if clock.months or whole[key] % clock.seconds), None)
+
+    def check(self, name: str, clock: Clock, horizon: int) -> None:
+        """Refuse steps that do not make up its mean or period, and a horizon under one period."""
+        if key := self.misfit(clock):
+            raise UserError(
+                f"data.derived.{name}.{key}: {getattr(self, key)} is not a whole number of the "
+                f"store's steps of {clock}."
+            )
+        if horizon < self.length(clock) / 2:
             raise UserError(
                 f"data.derived.{name}: a horizon of {horizon} covers too little of {self.per}. Use "
                 f"data.horizon: {self.horizon(clock)}, which always reaches the end of the next period."

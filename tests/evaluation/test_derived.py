@@ -1,5 +1,7 @@
 """Derived quantities and thresholds of each station, from `train` to `verify`."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from datamodules.common.errors import UserError
 from datamodules.derived import Derived
 from datamodules.store.clock import Clock
 from wlstme.evaluation.results import Results
+from wlstme.forecasting.outputs import as_table
 from wlstme.inference.warning_fit import best_probability
 from wlstme.report.terminal import compared, headline
 
@@ -231,6 +234,31 @@ def test_verify_scores_what_a_bundle_issued(
     warnings = found["above_own_80_hits"] + found["above_own_80_false_alarms"]
     assert warnings == (stored["mda8_p_above_own_80"] >= warn_at).sum()
     assert found["above_Alarm_brier"] is not None and found["coverage_90"] > 0
+
+
+def test_verify_finds_drift_in_files_of_a_derived_quantity_alone(point_run, hourly, tmp_path):
+    bundle = wlstme.export(point_run, tmp_path / "bundle")
+    days = pd.date_range(AT, periods=8)
+    table = pd.concat(as_table(wlstme.forecast(bundle, hourly, at=day)) for day in days)
+    table[table["variable"] == "mda8"].to_csv(file := tmp_path / "mda8.csv", index=False)
+    for shift, kinds in [(0, set()), (10, {"error", "coverage"})]:
+        store = hourly.assign(x=hourly["x"] + shift)
+        assert list(wlstme.verify(file, store, tmp_path / "out", bundle=bundle).metrics) == ["mda8"]
+        found = json.loads((tmp_path / "out/drift.json").read_text())["targets"]["mda8"]
+        assert {finding["kind"] for finding in found["findings"]} == kinds
+    with pytest.raises(UserError, match="steps of 1 d make no max per 1D"):
+        wlstme.verify(file, hourly.resample(time="1D").mean(), tmp_path / "out")
+
+
+def test_compare_takes_no_credit_for_measured_hours_and_picks_no_rival_in_hindsight(run):
+    result, results = wlstme.compare(run), Results(run / "test")
+    periods = results.table("period").query("target == 'mda8' and period > 0")
+    own = result.overall.set_index("target").loc["mda8"]
+    errors = periods[["mae", f"{own['naive']}_mae"]].mul(periods["count"], axis=0).sum()
+    assert own["skill_naive"] == pytest.approx(1 - errors.iloc[0] / errors.iloc[1], rel=1e-4)
+    parts = result.by_time.query("target == 'x'")
+    theirs = np.average(parts["mae"] / (1 - parts["skill_naive"]), weights=parts["count"])
+    assert theirs == pytest.approx(results.metrics["x"]["naive_mae"], rel=1e-4)
 
 
 def test_compare_ranks_a_derived_quantity_by_station_thresholds(run, point_run):

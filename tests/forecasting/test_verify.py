@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -113,6 +114,16 @@ def test_a_file_that_a_spreadsheet_saved_reads_the_same(issued, tmp_path):
     table.to_csv(tmp_path / "saved.csv", encoding="utf-8-sig", **options)
     found, expected = (read_forecasts([p], HOURLY) for p in (tmp_path, issued / "14.csv"))
     pd.testing.assert_frame_equal(found, expected)
+
+
+def test_folders_within_are_read_and_results_are_kept_apart(issued, plume_store, tmp_path):
+    shutil.copytree(issued, tmp_path / "2020" / "02")
+    shutil.copytree(issued, tmp_path / "verified", copy_function=lambda _, to: Path(to).touch())
+    (tmp_path / "verified" / "about.json").touch()
+    assert read_forecasts([tmp_path], HOURLY).equals(read_forecasts([issued], HOURLY))
+    for out, message in [(issued, "holds the forecasts"), (tmp_path / "v.html", "Name a folder")]:
+        with pytest.raises(UserError, match=message):
+            wlstme.verify(issued, plume_store, out)
 
 
 def test_of_a_forecast_issued_twice_the_last_counts(issued, tmp_path, capsys):

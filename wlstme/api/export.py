@@ -92,7 +92,7 @@ def _scores(run: Run) -> dict[str, Any]:
     """The test scores, and each target's MAE by station and by lead, which `verify` holds it to."""
     results = Results(run.test)
     mae: dict[str, dict[str, Any]] = {name: {} for name in results.metrics}
-    for part in ("station", "lead"):
+    for part in ("station", "lead", *["period"] * bool(results.derived)):
         for name, rows in results.table(part).dropna(subset="mae").groupby("target"):
             mae[name][part] = dict(zip(rows[part].astype(str), rows["mae"], strict=True))
     return {"scores": results.metrics, "mae_by": mae}

@@ -16,6 +16,7 @@ from datamodules.store.opening import StoreLike, clock_of, closing_files, open_s
 from datamodules.store.units import same_units
 from wlstme.bundles.bundle import is_bundle, read_metadata
 from wlstme.evaluation.results import PREDICTIONS, REFERENCES, Results
+from wlstme.evaluation.uncertainty import Uncertainty
 from wlstme.forecasting import drift
 from wlstme.forecasting.issued import ForecastLike, read_forecasts
 from wlstme.forecasting.verification import Verification, with_observations
@@ -40,10 +41,10 @@ def verify(
     `out` gets a run's scores and page and, with a `bundle`, the drift from its test scores. The
     result reads that folder and serves as its path.
     """
-    _check_destination(out := Path(out))
+    given = [forecasts] if isinstance(forecasts, str | os.PathLike | xr.Dataset) else [*forecasts]
+    _check_destination(out := Path(out), given)
     dataset = open_store(store)
     promise = {} if bundle is None else _promise(Path(bundle), dataset)
-    given = [forecasts] if isinstance(forecasts, str | os.PathLike | xr.Dataset) else [*forecasts]
     rows, source = with_observations(read_forecasts(given, clock_of(dataset)), dataset)
     ours, theirs = set(rows["variable"]), promise["schema"]["targets"] if promise else None
     if theirs and ours.isdisjoint([*theirs, *promise.get("derived", ())]):
@@ -53,16 +54,18 @@ def verify(
     about["store"] = None if isinstance(store, xr.Dataset) else os.fspath(store)
     print_scores(results := write_results(scoring, out, about))
     (out / DRIFT_FILE).unlink(missing_ok=True)
-    verdicts = _drift(rows, scoring.uncertainty.levels, promise, out) if promise else {}
+    verdicts = _drift(rows, scoring.uncertainty, promise, out) if promise else {}
     page = write_run_page(out, out / "report.html", lambda view: verdicts.get(view.target, []))
     say(f"The report is {page}")
     return results
 
 
-def _check_destination(out: Path) -> None:
+def _check_destination(out: Path, forecasts: list[ForecastLike]) -> None:
     """Only an earlier verification is replaced."""
-    if out.is_file():
-        raise UserError(f"--out: {out} is a file, and the results are a folder.")
+    if out.is_file() or out.suffix.lower() == ".html":
+        raise UserError(f"--out: {out} names a file. Name a folder, which will hold report.html.")
+    if any(out.resolve() == Path(f).resolve() for f in forecasts if not isinstance(f, xr.Dataset)):
+        raise UserError(f"--out: {out} holds the forecasts. Choose another folder for the results.")
     ours = (out / "about.json").is_file() and read_json(out / "about.json").get("verified")
     lost = [
         path.name
@@ -88,19 +91,23 @@ def _promise(bundle: Path, dataset: xr.Dataset) -> dict[str, Any]:
 
 
 def _drift(
-    rows: pd.DataFrame, levels: list[float], promise: dict[str, Any], out: Path
+    rows: pd.DataFrame, uncertainty: Uncertainty, promise: dict[str, Any], out: Path
 ) -> dict[str, list[Text]]:
-    """Print and write each target's drift, and return it for the page."""
+    """Print and write each quantity's drift, and return it for the page."""
     record, verdicts = {}, {}
-    for name, own in rows[rows["definition"] == ""].groupby("variable"):
+    # How good period 0 can be depends on the hour of issue.
+    for name, own in rows[(rows["definition"] == "") | (rows["lead"] > 0)].groupby("variable"):
         promised = (promise["scores"] or {}).get(name, {})
         seen, by = own.dropna(subset="observed"), promise.get("mae_by", {}).get(name, {})
+        if own["definition"].iloc[0]:
+            promised, by = (promised, by | {"lead": by["period"]}) if "period" in by else ({}, {})
+        levels = uncertainty.levels_of(str(name))
         found, days = list(drift.drift(seen, levels, promised, by)), seen["day"].nunique()
         silent = sorted(set(own["station"]) - set(seen["station"]))
         record[name] = {"days": days, "findings": [asdict(f) for f in found], "unobserved": silent}
         texts = drift.sentences(found, days, silent)
         if not promised.get("mae"):
-            texts.append("The bundle has no test scores, so only the ranges were judged.")
+            texts.append("The bundle has no test scores to go by, so only the ranges were judged.")
         texts += [promise["note"]] if found and promise.get("note") else []
         console(stderr=False).print(f"{name}: {' '.join(texts)}", soft_wrap=True)
         verdicts[name] = [Text(text, "warning" if found else "plain") for text in texts]

@@ -30,12 +30,13 @@ NEEDED = ["station", "issued", "time", "lead", "variable", "forecast"]
 QUANTILE = re.compile(r"q(0\.\d+|\d(?:\.\d+)?e-\d+)")
 OF_EVENT = re.compile(r"(p|warn|threshold)_((?:above|below)_.+)")
 MAX_ROWS = 50_000_000
+SAME_STORE = "Give a store like the one that was forecast from."
 
 
 def read_forecasts(forecasts: Sequence[ForecastLike], clock: Clock) -> pd.DataFrame:
     """A row for each of the `KEYS`, with `issued` and `aimed` as steps of the store's clock.
 
-    A folder stands for the forecasts in it. Of a forecast that was issued twice, the last counts.
+    A folder stands for all forecasts under it. Of one that was issued twice, the last counts.
     """
     tables, rows = [], 0
     for forecast in [one for given in forecasts for one in _members(given)]:
@@ -44,7 +45,7 @@ def read_forecasts(forecasts: Sequence[ForecastLike], clock: Clock) -> pd.DataFr
             raise UserError(f"The files hold over {MAX_ROWS:,} rows. Verify fewer at a time.")
     if not rows:
         raise UserError("There is no forecast to verify.")
-    table = pd.concat(tables, ignore_index=True).drop_duplicates(keep="last")
+    table = pd.concat(tables, ignore_index=True).drop_duplicates([*KEYS, "forecast"], keep="last")
     if revised := int((earlier := table.duplicated(KEYS, keep="last")).sum()):
         say(f"{counted(revised, 'forecast')} differ in a later file, which counts.")
     return table[~earlier].reset_index(drop=True)
@@ -58,7 +59,17 @@ def _members(given: ForecastLike) -> list[Path | xr.Dataset]:
     if path.is_file() or is_zarr(path):
         return [path]
     kinds = set(WRITERS) - {".html"}
-    return [p for p in sorted(path.glob("[!.]*")) if p.suffix.lower() in kinds]
+    return [
+        member
+        for inside in sorted(path.glob("[!.]*"))
+        if inside.suffix.lower() in kinds or _holds_forecasts(inside)
+        for member in _members(inside)
+    ]
+
+
+def _holds_forecasts(path: Path) -> bool:
+    """A folder, unless it is a link, which could lead in a circle, or an earlier verification."""
+    return path.is_dir() and not (path.is_symlink() or (path / "about.json").exists())
 
 
 def _read(forecast: Path | xr.Dataset, clock: Clock) -> pd.DataFrame:
@@ -75,25 +86,22 @@ def _read(forecast: Path | xr.Dataset, clock: Clock) -> pd.DataFrame:
     numeric = [c for c in cells if QUANTILE.fullmatch(c) or OF_EVENT.fullmatch(c)]
     table = _numbers(cells[["lead", "forecast", *numeric]], name)
     cells = cells.assign(definition=cells["definition"].fillna("") if "definition" in cells else "")
-    for column in (
-        "station",
-        "variable",
-        "definition",
-    ):  # without the apostrophe that a spreadsheet needed
+    # Text loses the apostrophe that a spreadsheet needed.
+    for column in ("station", "variable", "definition"):
         codes, texts = cells[column].factorize(use_na_sentinel=False)
         plain = [re.sub(r"^'(?=\s*[=+\-@'])", "", station_id(text)) for text in texts]
         table[column] = np.array(plain, object)[codes]
     issued, aimed = _times(cells[["issued", "time"]], name, clock)
     table["issued"] = steps = clock.steps(issued)
     lead = table["lead"].fillna(-1).to_numpy(int)
-    first, last = _spans(table["definition"], steps, lead, clock)
+    first, last = _spans(table["definition"], steps, lead, clock, name)
     wrong = (clock.times(steps) != issued) | (clock.times(first) != aimed) | (lead < 0)
     if wrong.any():
         row = int(wrong.argmax())
         raise UserError(
             f"{_place(name, cells, row)}: {cells['time'].iloc[row]} is not lead "
             f"{cells['lead'].iloc[row]} after {cells['issued'].iloc[row]} in the store's steps of "
-            f"{clock}. Give a store like the one that was forecast from."
+            f"{clock}. {SAME_STORE} A derived quantity needs its column definition."
         )
     table = table.assign(lead=lead, aimed=last).replace([np.inf, -np.inf], np.nan)
     if blank := int(table["forecast"].isna().sum()):
@@ -108,12 +116,13 @@ def _column(header: object) -> str:
 
 
 def _spans(
-    definitions: pd.Series, issues: np.ndarray, leads: np.ndarray, clock: Clock
+    definitions: pd.Series, issues: np.ndarray, leads: np.ndarray, clock: Clock, name: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first and last step that each row forecasts."""
     first, last = issues + leads, issues + leads
     for text in set(definitions) - {""}:
-        (derived := Derived.described(text)).check(text, clock)
+        if (derived := Derived.described(text)).misfit(clock):
+            raise UserError(f"{name}: the store's steps of {clock} make no {text}. {SAME_STORE}")
         rows = np.flatnonzero(definitions == text)
         horizon = min(leads[rows].max(initial=0) * derived.length(clock), MAX_HORIZON)
         edges = derived.edges(clock, horizon, issues[rows])

@@ -1,6 +1,7 @@
 """Issued forecasts beside what the store says happened, scored as a run's test period is."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from datamodules.store.source import Source
 from datamodules.tables import LiveTable
 from wlstme.baselines.persistence import Persistence
 from wlstme.evaluation import thresholds
+from wlstme.evaluation.accumulator import Accumulator
 from wlstme.evaluation.events import Event
 from wlstme.evaluation.normals import Normals
 from wlstme.evaluation.settings import EvaluationSettings
@@ -73,7 +75,7 @@ def with_observations(rows: pd.DataFrame, dataset: xr.Dataset) -> tuple[pd.DataF
             f"{clock.label(aimed.max())}. Add them with `wlstme ingest --append`."
         )
     if waiting := int(np.isnan(observed).sum()):
-        say(f"Of {counted(len(rows), 'forecast')}, {waiting:,} have no observation to go by.")
+        say(f"There is no observation for {waiting:,} of {counted(len(rows), 'forecast')}.")
     return rows[rows["observed"].notna().groupby(rows["variable"]).transform("any")], source
 
 
@@ -90,15 +92,9 @@ class Verification(Scoring):
         known = source.stop if np.isnan(earlier).all(axis=(1, 2)).any() else issues[0] + 1
         steps = {"start": source.start, "validation": known, "end": source.stop - 1}
         horizon = int((rows["aimed"] - rows["issued"]).max())
-        config = DataConfig.parse(
-            {
-                "store": "",
-                "targets": targets,
-                "horizon": horizon,
-            }
-            | {"target_history": target_history and horizon > 0}
-            | {"split": {key: source.clock.label(step) for key, step in steps.items()}}
-        )
+        split = {key: source.clock.label(step) for key, step in steps.items()}
+        task = {"horizon": horizon, "target_history": target_history and horizon > 0}
+        config = DataConfig.parse({"store": "", "targets": targets, "split": split} | task)
         naive = Persistence.Settings.parse({"name": "persistence", "neighbours": 0})
         data = StationData(fit_schema(config, naive, source), source, table=LiveTable)
         uncertainty = _uncertainty(rows, targets, derived)
@@ -116,22 +112,27 @@ class Verification(Scoring):
     def about(self) -> dict[str, Any]:
         """With, as each `warn_at`, the lowest chance at which a warning was issued."""
         about = super().about()
-        for name, rows in self.rows.items():
-            chosen = about["targets"][name]["warn_at"]
+        about["targets"] = {
+            name: own for name, own in about["targets"].items() if len(self.rows[name])
+        }
+        for name, own in about["targets"].items():
+            rows, chosen = self.rows[name], own["warn_at"]
             for event in (event for event in chosen if f"warn_{event}" in rows):
                 if len(warned := rows[f"p_{event}"][rows[f"warn_{event}"] > 0]):
                     chosen[event] = round(float(warned.min()), 2)
         return about
 
+    def run(self, folder: Path | None = None, done: Path | None = None) -> dict[str, Accumulator]:
+        """Without a target of which the files hold only derived quantities."""
+        found = super().run(folder, done)
+        return {name: sums for name, sums in found.items() if len(self.rows[name])}
+
     def forecasts(self, tile: Tile, issues: range) -> dict[str, Issued]:
         return {name: self._arrays(name, tile, issues) for name in self.accumulators}
 
     def _arrays(self, name: str, tile: Tile, issues: range) -> Issued:
-        rows, leads, levels = (
-            self.rows[name],
-            self.accumulators[name].leads,
-            self.uncertainty.levels_of(name),
-        )
+        rows, leads = self.rows[name], self.accumulators[name].leads
+        levels = self.uncertainty.levels_of(name)
         rows = rows.iloc[slice(*rows["issued"].searchsorted([issues.start, issues.stop]))]
         rows = rows[rows["place"].isin(tile.stations) & rows["lead"].isin(leads)]
         events = [event.name for event in self.uncertainty.probable(name)]
@@ -153,15 +154,9 @@ def _uncertainty(
 ) -> Uncertainty:
     """The quantiles that all forecasts have, and the chances that all of a quantity's have."""
     plain = rows[~rows["variable"].isin(derived)]
-    quantiles = [
-        c
-        for c in rows
-        if QUANTILE.fullmatch(c) and (plain if len(plain) else rows)[c].notna().all()
-    ]
-    calibrations, partial = (
-        {},
-        {c for c in rows if QUANTILE.fullmatch(c) and plain[c].notna().any()},
-    )
+    given = (plain if len(plain) else rows)[list(filter(QUANTILE.fullmatch, rows))].notna()
+    quantiles, partial = list(given.columns[given.all()]), set(given.columns[given.any()])
+    calibrations = {}
     for name in [*targets, *derived]:
         own, events = rows[rows["variable"] == name], []
         for found in filter(None, map(OF_EVENT.fullmatch, rows)):
@@ -186,8 +181,6 @@ def _event(rows: pd.DataFrame, name: str) -> Event | None:
         if (column := f"threshold_{name}") not in rows:
             return None
         limits = rows.sort_values("issued").groupby("station")[column].last().dropna()
-        event, rows = (
-            replace(event, by_station=limits.to_dict()),
-            rows[rows["station"].isin(limits.index)],
-        )
+        event = replace(event, by_station=limits.to_dict())
+        rows = rows[rows["station"].isin(limits.index)]
     return event if rows[f"p_{name}"].notna().all() else None
