@@ -20,7 +20,7 @@ def test_a_late_run_is_named_and_stops_no_lead(hardy, store, at, with_runs):
     late = with_runs(store).sel(issued=slice(None, "2020-02-16T06:00"))
     found = wlstme.forecast(hardy, late, at=at)
     assert np.isfinite(found["PM2.5_quantiles"]).all() and found.sizes["lead"] == 3
-    why = "TEMP is missing at every station at 2020-02-17T10:00:00 to 2020-02-17T12:00:00."
+    why = "TEMP and wind_u and wind_v are missing at every station at 2020-02-17T10:00:00 to "
     assert found["reason"].str.contains(why).all()
 
 

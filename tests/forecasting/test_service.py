@@ -74,7 +74,7 @@ def test_every_day_has_a_forecast_and_verify_agrees(plume_config, with_runs, tmp
     why = table.fillna("").groupby(["issued", "station"])["reason"].first()
     assert why[LATE, "S00001"].startswith("PM2.5 is missing") and not why[LATE, "S00000"]
     assert why[STOPPED].str.startswith("RAIN has no value at any station").all()
-    assert why[NO_RUN].str.startswith("TEMP is missing at every station").all()
+    assert why[NO_RUN].str.match("TEMP .* missing at every station").all()
     assert why[DAYS[-1], "S00002"].startswith("PM2.5 is missing")
 
     verdict = json.loads(next(Path().glob("*/2020-03-01/retraining.json")).read_text())

@@ -67,6 +67,16 @@ def test_a_model_of_observed_weather_reads_runs_and_no_later_observation(
     assert abs(erring["PM2.5"] - expected["PM2.5"]).max() > 0.01
 
 
+@pytest.mark.parametrize(("last", "thin"), [(None, False), ("2020-02-01", True)])
+def test_runs_that_have_stopped_are_pointed_out(
+    plume_config, store, with_runs, tmp_path, capsys, last, thin
+):
+    with_runs(store).sel(issued=slice(last)).to_netcdf(path := tmp_path / "both.nc")
+    config = {"data": plume_config["data"] | {"store": str(path)}, "model": "linear"}
+    wlstme.train(config, tmp_path / "run", report=False)
+    assert ("The weather runs of TEMP cover 0% of the leads" in capsys.readouterr().err) == thin
+
+
 def test_runs_in_other_units_are_refused(bundle, store, at, with_runs):
     both = with_runs(store)
     kelvin = both["TEMP_forecast"] + 273.15

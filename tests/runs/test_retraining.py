@@ -64,6 +64,13 @@ def test_a_store_of_only_the_newest_times_is_refused(old, tmp_path):
         wlstme.retrain(old, tmp_path / "recent.nc", tmp_path / "new")
 
 
+def test_a_store_without_the_earlier_times_is_pointed_out(old, tmp_path, capsys):
+    whole = xr.load_dataset(network(tmp_path / "whole.nc", 900))
+    whole.isel(time=slice(240, None)).to_netcdf(tmp_path / "recent.nc")
+    wlstme.retrain(old, tmp_path / "recent.nc", tmp_path / "new")
+    assert "recent.nc begins at 2020-01-11T00:00:00" in capsys.readouterr().err
+
+
 def test_a_final_fit_learns_from_the_newest_times(old, tmp_path):
     with pytest.raises(UserError, match=r"no target after.*--final"):
         wlstme.retrain(old, network(tmp_path / "same.nc", 300), tmp_path / "new")

@@ -108,6 +108,11 @@ def _later_split(old: Run, store: str, final: bool) -> dict[str, Any]:
             f"{store} begins at {clock.label(first)}, which leaves too little to learn from. A "
             "model is trained anew, so give a store with the earlier data too."
         )
+    if first > (began := periods.training.ranges[0][0]):
+        say(
+            f"{store} begins at {clock.label(first)}, and {old.folder} learned from "
+            f"{clock.label(began)} on. The new model starts anew, without those earlier times."
+        )
     length = max((stop - ended) // 3, round(LEAST_SHARE * (stop - first)), least)
     length = min(length, (stop - first) // 3)
     test = max(stop - length, (learned + stop) // 2)

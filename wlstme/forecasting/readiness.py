@@ -1,7 +1,5 @@
 """Whether a store can support a forecast: its issue time, and the inputs that it lacks."""
 
-from collections import defaultdict
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -152,16 +150,25 @@ def outages(now: Snapshot, whole: Source, model: Model) -> dict[str, str]:
         advice = " A network that is trained with model.outage forecasts even so." * left
         if refusal := _refusal(now, whole, stale, gaps):
             raise UserError(refusal + advice)
-    stopped = {name: f"{name} has no value at any station {when}." for name, when in stale.items()}
-    late = {name: f"{name} is missing at every station at {spans}." for name, spans in gaps.items()}
-    return stopped | late
+    sentences: dict[str, str] = {}
+    for found, verbs, fault in [
+        (stale, ("has", "have"), "no value at any station"),
+        (gaps, ("is", "are"), "missing at every station at"),
+    ]:
+        for when, same in _alike(found).items():
+            text = f"{' and '.join(same)} {verbs[len(same) > 1]} {fault} {when}."
+            sentences |= dict.fromkeys(same, text)
+    return sentences
+
+
+def _alike(times: dict[str, str]) -> dict[str, list[str]]:
+    """The inputs that are down at the same times, by those."""
+    return {when: [name for name in times if times[name] == when] for when in times.values()}
 
 
 def _refusal(now: Snapshot, whole: Source, stale: dict[str, str], gaps: dict[str, str]) -> str:
     """What names all stale measurements, or else all missing `future` inputs, and the way out."""
-    issued, names = label(now.clock, now.issue), defaultdict(list)
-    for name, when in (stale or gaps).items():
-        names[when].append(name)
+    issued, names = label(now.clock, now.issue), _alike(stale or gaps)
     if stale:
         found = "; ".join(
             f"{', '.join(same)} {'have' if same[1:] else 'has'} no value at any station {when}"

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from datamodules.common.console import say
 from datamodules.common.errors import UserError
 from datamodules.derived import Derived
-from datamodules.splits import Period, Periods
+from datamodules.splits import Period, Periods, odd_stride
 from datamodules.station_data import StationData
 from wlstme import kriging
 from wlstme.cluster import ranks
@@ -29,6 +30,8 @@ MOST_HIDDEN = 30_000
 FOLDS = 5
 FEWEST_DAYS = 20
 """Fewer days of weather runs are too few to calibrate on alone."""
+RUNS_SAMPLE, COVERED = 40, 0.8
+"""Weather runs are thin if, at about so many issue times, they cover less of the leads."""
 FULL_LEADS = 48
 """With more leads, the samples have fewer issue times in proportion, down to a quarter."""
 MOSTLY = 0.5
@@ -51,6 +54,7 @@ def fit_uncertainty(
     calibrates = model.quantiles and settings.calibrate
     curves: dict[str, list[list[float]] | None] = {}
     period = _as_in_service(data, periods.validation)
+    _note_thin_runs(model, data, Period.of(*period.ranges, *periods.test.ranges))
     blocks = _blocks(model, data, _visible(data), period, MOST_FORECASTS, 0.5)
     sample = Sample(model, data, [] if model.forecast_seconds else blocks)
     if (calibrates or kriging.applies(model)) and not model.forecast_seconds:
@@ -94,6 +98,21 @@ def _as_in_service(data: StationData, validation: Period) -> Period:
     latest = stop - schema.horizon - FEWEST_DAYS * schema.clock.per_day
     firsts = [first for name in schema.future if (first := data.source.first_run(name)) <= latest]
     return Period.of((int(max([start, *firsts])), stop))
+
+
+def _note_thin_runs(model: Model, data: StationData, period: Period) -> None:
+    """Runs that have stopped, or are shorter than the horizon, would pass for a poor model."""
+    source, horizon = data.source, data.schema.horizon
+    steps = np.concatenate([np.arange(start, stop - horizon) for start, stop in period.ranges])
+    issues = steps[:: odd_stride(len(steps) / RUNS_SAMPLE, data.schema.clock.per_day)]
+    for name in data.schema.runs if ranks.rank() == 0 and issues.size else ():
+        ahead = (source.read_ahead(name, issue, issue + 1, horizon)[:, 0] for issue in issues)
+        covered = np.mean([np.isfinite(one[:, data.schema.leads]).any(axis=0) for one in ahead])
+        if covered < COVERED and name in model.inputs:
+            say(
+                f"The weather runs of {name} cover {covered:.0%} of the leads in validation and "
+                "test. Add the missing runs, or shorten data.horizon."
+            )
 
 
 def _factors(levels: list[float], monitored: np.ndarray, hidden: np.ndarray) -> np.ndarray:
