@@ -4,7 +4,8 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 .PHONY: install demo docs lint test test-gpu test-full test-oldest stores reference \
-	benchmark-throughput benchmark-gpu benchmark-race benchmark-wavenet benchmark-accuracy
+	benchmark-throughput benchmark-gpu benchmark-race benchmark-wavenet benchmark-accuracy \
+	benchmark-ozone benchmark-service
 
 install: .venv/installed
 
@@ -54,11 +55,8 @@ stores: stores/beijing-daily.zarr stores/taiwan-daily.zarr stores/seoul.zarr sto
 stores/networks:
 	mkdir -p stores && ln -s $(abspath $(DATA))/networks $@
 
-stores/beijing.zarr: | install
-	$(BIN)/wlstme ingest --config configs/ingest/beijing.yaml --folder $(DATA)/beijing --out $@
-
-stores/seoul.zarr: | install
-	$(BIN)/wlstme ingest --config configs/ingest/seoul.yaml --folder $(DATA)/seoul --out $@
+stores/beijing.zarr stores/seoul.zarr stores/camels.zarr: stores/%.zarr: | install
+	$(BIN)/wlstme ingest --config configs/ingest/$*.yaml --folder $(DATA)/$* --out $@
 
 stores/taiwan.zarr: | install
 	$(BIN)/wlstme ingest $(DATA)/taiwan/taiwan_hourly.nc --out $@
@@ -85,3 +83,11 @@ benchmark-wavenet: stores .venv-peers/ready
 
 benchmark-accuracy: stores
 	$(BENCHMARK) benchmarks.accuracy
+
+benchmark-ozone: install stores
+	$(BENCHMARK) benchmarks.ozone --model.budget=0.5 --evaluation.every=3
+
+benchmark-service: install stores stores/camels.zarr
+	$(BENCHMARK) benchmarks.service weather --model.budget=0.5 --evaluation.every=5
+	$(BENCHMARK) benchmarks.service outages --model.budget=0.4 --model.members=1 --evaluation.every=5
+	$(BENCHMARK) benchmarks.service floods --model.budget=0.25
