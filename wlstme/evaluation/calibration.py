@@ -54,6 +54,11 @@ def inner(schema: Schema, target: str) -> tuple[float, float]:
     return low + margin, high - margin
 
 
+def errors(median: np.ndarray, observed: np.ndarray, within: Sequence[Any]) -> np.ndarray:
+    """Of the medians that lie `within` two limits; NaN for the others."""
+    return np.where((median > within[0]) & (median < within[1]), observed - median, np.nan)
+
+
 def add_stretches(
     counts: np.ndarray,
     levels: Sequence[float],
@@ -66,10 +71,10 @@ def add_stretches(
     """Add to histograms on (lead, quantile, bin) the factor that would just reach each observation.
 
     Arrays lie on (issue time, lead, station), and `leads` gives the rows of `counts` for the first
-    two axes. Only medians `within` two limits count.
+    two axes.
     """
     median = median_of(levels, point, quantiles)
-    error = np.where((median > within[0]) & (median < within[1]), observed - median, np.nan)
+    error = errors(median, observed, within)
     leads = np.broadcast_to(leads[..., None], point.shape)
     for i, level in enumerate(levels):
         reach = quantiles[..., i] - median

@@ -136,10 +136,8 @@ def outcomes(
     found = np.full((*ahead.shape, stations, len(levels) + 3), np.nan, np.float32)
     width = max(1, BLOCK_VALUES // (count * (horizon + derived.reach(clock))))
     # Two more scenarios run along the bounds.
-    weights, extremes = (
-        np.pad(weights, [(0, 0), (0, 0), (0, 2)]),
-        np.clip(bounds, -UNBOUNDED, UNBOUNDED),
-    )
+    weights = np.pad(weights, [(0, 0), (0, 0), (0, 2)])
+    extremes = np.clip(bounds, -UNBOUNDED, UNBOUNDED)
     picks, middle = np.split(_picks([*levels, 0.5], count), [-1], axis=1)
     summary = np.c_[picks, middle if median else np.full(count, 1 / count)]
     for row, issue in enumerate(issues):

@@ -1,6 +1,7 @@
 """From the thresholds of the settings to events, with percentiles of the training period."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,7 @@ def events_of(
     derived: Derived | None = None,
 ) -> list[Event]:
     """The events that the settings ask for, of a target or a derived quantity."""
-    events, values = [], None
+    events, pooled = [], cache(lambda: _training_values(data, training, derived or name))
     for side in ("above", "below"):
         for limit in settings.of(side, name) or []:
             if not isinstance(limit, str):
@@ -84,10 +85,7 @@ def events_of(
                 own = _own_percentiles(data, training, derived or name, float(limit[4:-1]))
                 events.append(_by_station(data, side, OWN + limit[4:-1], own))
             else:
-                values = (
-                    _training_values(data, training, derived or name) if values is None else values
-                )
-                if not values.size:
+                if not (values := pooled()).size:
                     raise UserError(
                         f"evaluation.{side}: {name} has no training value, so no {limit}."
                     )

@@ -239,12 +239,10 @@ def _calibrated(
     planes = np.array(np.moveaxis(quantiles, -1, 0), np.float32, order="C")
     result = np.moveaxis(planes, 0, -1)
     median = np.array(median_of(levels, point, result))
-    for level, plane, factor in (
-        () if factors is None else zip(levels, planes, factors, strict=True)
-    ):
-        if level != 0.5:
+    for i, plane in enumerate(planes):
+        if factors is not None and levels[i] != 0.5:
             plane -= median
-            plane *= factor
+            plane *= factors[i]
             plane += median
     under = int(np.searchsorted(levels, 0.5))
     for keep, side in [(np.minimum, planes[:under][::-1]), (np.maximum, planes[under:])]:

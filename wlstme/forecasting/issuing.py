@@ -12,6 +12,7 @@ from wlstme.bundles.bundle import Trained
 from wlstme.forecasting.dataset import as_dataset
 from wlstme.forecasting.degradation import reasons
 from wlstme.forecasting.snapshot import Snapshot
+from wlstme.inference.issuing import joined
 from wlstme.models import Prediction
 
 
@@ -46,10 +47,4 @@ def _predict(
     with thread_pool(MOST_THREADS if model.thread_tile else 1) as pool:
         results += pool.map(one, groups[1:])
     order = pd.Index(np.concatenate(groups)).get_indexer(np.concatenate(parts))
-    return Prediction(
-        **{
-            name: np.concatenate([getattr(result, name) for result in results], axis=2)[:, :, order]
-            for name, first in vars(results[0]).items()
-            if first is not None
-        }
-    )
+    return joined(results, 2, np.s_[:, :, order])

@@ -35,9 +35,8 @@ sensor does not widen every range."""
 def adaptation_of(model: Model, periods: Periods) -> Adaptation | None:
     """For a network with a state, whose recent forecasts are cheap, if it may read its targets."""
     levels = model.quantiles
-    if not (model.warm_up and model.schema.target_history and levels):
-        return None
-    if not levels[0] < 0.5 < levels[-1]:
+    has_range = bool(levels) and levels[0] < 0.5 < levels[-1]
+    if not (has_range and model.warm_up and model.schema.target_history) or model.forecast_seconds:
         return None
     learned = [periods.training, *[periods.validation] * model.refitted]
     return Adaptation(
@@ -130,15 +129,11 @@ class RecentErrors:
         prediction = self.model.predict(self.data, tile, start, stop)
         assert prediction.quantiles is not None, "a model with quantile levels predicts them"
         median = median_of(levels, prediction.point, prediction.quantiles)
-        error = self.data.targets(tile.stations, start, stop).transpose(1, 3, 0, 2) - median
-        factors = np.ones((len(schema.leads), 1, len(schema.targets), len(levels)), np.float32)
-        for position, name in enumerate(schema.targets):
-            low, high = calibration.inner(schema, name)
-            error[..., position][
-                (median[..., position] <= low) | (median[..., position] >= high)
-            ] = np.nan
-            if fitted := self.uncertainty.targets[name].factors:
-                factors[:, 0, position] = fitted[0]
+        observed = self.data.targets(tile.stations, start, stop).transpose(1, 3, 0, 2)
+        within = np.transpose([calibration.inner(schema, name) for name in schema.targets])
+        error = calibration.errors(median, observed, tuple(within))
+        fitted = np.array([self.uncertainty.targets[name].factors for name in schema.targets], "f4")
+        factors = fitted[:, 0].swapaxes(0, 1)[:, None]
         under, over = (
             (prediction.quantiles[..., i] - median) * factors[..., i] for i in self._judged
         )

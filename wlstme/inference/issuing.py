@@ -1,6 +1,7 @@
 """From a model's prediction to what is issued. Scoring and `forecast` both come through here."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,18 @@ from wlstme.evaluation.events import limits
 from wlstme.evaluation.scenarios import Copula, Outcomes, outcomes
 from wlstme.evaluation.uncertainty import Issued, Uncertainty
 from wlstme.models import Model, Prediction
+
+
+def joined(parts: list[Prediction], axis: int, kept: Any = ...) -> Prediction:
+    """Predictions end to end along an axis, and of those the part that the index `kept` takes."""
+    fields = {name: [vars(part)[name] for part in parts] for name in vars(parts[0])}
+    return Prediction(
+        **{
+            name: (np.concatenate(arrays, axis) if parts[1:] else arrays[0])[kept]
+            for name, arrays in fields.items()
+            if arrays[0] is not None
+        }
+    )
 
 
 @dataclass(frozen=True)
@@ -36,11 +49,8 @@ class Issuer:
             )
 
         if issues.step <= (self.model.warm_up or 1):
-            whole = vars(between(issues.start, issues.stop))
-            return Prediction(**{k: v[:: issues.step] for k, v in whole.items() if v is not None})
-        parts = [vars(between(step, step + 1)) for step in issues]
-        names = [name for name, values in parts[0].items() if values is not None]
-        return Prediction(**{name: np.concatenate([p[name] for p in parts]) for name in names})
+            return joined([between(issues.start, issues.stop)], 0, np.s_[:: issues.step])
+        return joined([between(step, step + 1) for step in issues], 0)
 
     def all(self, prediction: Prediction) -> dict[str, Issued]:
         """Each target's forecasts, then each derived quantity's."""
@@ -90,10 +100,8 @@ class Issuer:
     def outcomes(self, name: str, issued: Issued) -> Outcomes:
         """A derived quantity before its calibration, from its target's forecasts."""
         derived, schema = self.uncertainty.derived[name], self.data.schema
-        first, levels = (
-            self.issues[0] - derived.reach(schema.clock),
-            self.uncertainty.scenario_levels,
-        )
+        first = self.issues[0] - derived.reach(schema.clock)
+        levels = self.uncertainty.scenario_levels
         measured = self.data.source.read(derived.of, first, self.issues[-1] + 1, self.stations).T
         measured[:, self.data.graph.hidden[self.stations] | (not schema.target_history)] = np.nan
         return outcomes(
