@@ -1,8 +1,6 @@
 """Update a run with a store's newer data, and compare it with the model in service."""
 
-from argparse import ArgumentParser, Namespace
-
-import wlstme
+from argparse import ArgumentParser
 
 OVERRIDES = True
 
@@ -15,7 +13,3 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--final", action="store_true", help="learn from the times that were compared on, too"
     )
-
-
-def run(args: Namespace) -> None:
-    wlstme.retrain(args.run, args.store, args.out, args.overrides, final=args.final)

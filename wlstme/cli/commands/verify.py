@@ -1,8 +1,6 @@
 """Score the forecasts that were issued against what happened."""
 
-from argparse import ArgumentParser, Namespace
-
-import wlstme
+from argparse import ArgumentParser
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,7 +10,3 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--store", required=True, help="the store that holds the observations")
     parser.add_argument("--bundle", help="also look for drift from this bundle's test scores")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the results")
-
-
-def run(args: Namespace) -> None:
-    wlstme.verify(args.forecasts, args.store, args.out, bundle=args.bundle)
