@@ -91,10 +91,8 @@ class WeatherDecoder(nn.Module):
         """What is known now, on (issue x batch, channel), and for each stride, on (stride x issue
         x batch, lead x channel). The batch lies last in memory, so that all rows are long."""
         future, regional = _batch_last(inputs.future), _batch_last(inputs.regional_future)
-        known, weather = (
-            torch.cat([future, regional]),
-            torch.cat([future[: regional.shape[0]], regional]),
-        )
+        known = torch.cat([future, regional])
+        weather = torch.cat([future[: regional.shape[0]], regional])
         now, rows = inputs.lead_index[:, 0], inputs.lead_index.t().index_select(0, self.walk)
 
         def by_lead(values: Tensor, rows: Tensor) -> Tensor:
