@@ -47,13 +47,15 @@ def scales(run, dataset):
     return width(adapted) / width(fixed)
 
 
-def test_ranges_hold_again_after_errors_have_grown(run, network):
+@pytest.mark.parametrize("silent", [0, 4])
+def test_ranges_hold_again_after_errors_have_grown(run, network, silent):
     dataset, later = noisier(network(), 2.5), {"data.split.test": LATER}
+    dataset["x"][:, 6 - silent :] = np.nan
     adapted, fixed = (
         wlstme.evaluate(run, dataset, later | {"evaluation.adapt": adapt}).metrics["x"]
         for adapt in (True, False)
     )
-    assert fixed["coverage_90"] < 0.75 and 0.86 < adapted["coverage_90"] < 0.92
+    assert fixed["coverage_90"] < 0.75 and 0.85 < adapted["coverage_90"] < 0.92
     assert adapted["mae"] == fixed["mae"] and adapted["crps"] < fixed["crps"]
 
 

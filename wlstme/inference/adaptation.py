@@ -63,9 +63,10 @@ class RecentErrors:
         return self._found[issues]
 
     def _stations(self) -> np.ndarray:
-        """New stations count only in a store that has none from training."""
-        graph, stored = self.data.graph, self.data.source.columns >= 0
-        known = (graph.known >= 0) & ~graph.hidden
+        """Of those that had a target in training. Others count only in a store with none such."""
+        graph, schema, stored = self.data.graph, self.data.schema, self.data.source.columns >= 0
+        means = [graph.from_training(schema.stations.means[name]) for name in schema.targets]
+        known = np.isfinite(means).any(axis=0) & ~graph.hidden
         stations = np.flatnonzero(known if (known & stored).any() else stored & ~graph.hidden)
         count = min(len(stations), STATIONS)
         return stations[np.arange(count) * len(stations) // max(count, 1)]
@@ -87,7 +88,10 @@ class RecentErrors:
         beyond = counts[..., ::-1].cumsum(axis=-1)[..., ::-1]
         weights = beyond[..., :1] + prior
         missed = (beyond[..., 1:] + prior * expected) / weights
-        missed = np.minimum(missed, np.median(missed, axis=2, keepdims=True) + EXCESS)
+        silent = beyond[..., :1].round() == 0
+        silent &= ~silent.all(axis=2, keepdims=True)  # if all are, the prior decides
+        usual = np.nanmedian(np.where(silent, np.nan, missed), axis=2, keepdims=True)
+        missed, weights = np.minimum(missed, usual + EXCESS), weights * ~silent
         missed = (missed * weights).sum(axis=2) / weights.sum(axis=2)
         octaves = [
             [np.interp(-expected[OCTAVE], -shares, OCTAVES) for shares in row] for row in missed
