@@ -3,9 +3,9 @@ DATA ?= ../shared/data
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo docs lint test test-gpu test-full test-oldest stores reference \
+.PHONY: install demo docs lint test test-gpu test-full test-oldest stores weights reference \
 	benchmark-throughput benchmark-gpu benchmark-race benchmark-wavenet benchmark-accuracy \
-	benchmark-ozone benchmark-service
+	benchmark-ozone benchmark-service benchmark-pretrained
 
 install: .venv/installed
 
@@ -55,14 +55,20 @@ stores: stores/beijing-daily.zarr stores/taiwan-daily.zarr stores/seoul.zarr sto
 stores/networks:
 	mkdir -p stores && ln -s $(abspath $(DATA))/networks $@
 
-stores/beijing.zarr stores/seoul.zarr stores/camels.zarr: stores/%.zarr: | install
-	$(BIN)/wlstme ingest --config configs/ingest/$*.yaml --folder $(DATA)/$* --out $@
-
 stores/taiwan.zarr: | install
 	$(BIN)/wlstme ingest $(DATA)/taiwan/taiwan_hourly.nc --out $@
 
 stores/%-daily.zarr: | stores/%.zarr
 	$(BIN)/wlstme ingest $| --resample 1D --out $@
+
+INGESTED := $(patsubst %,stores/%.zarr,beijing seoul aemet camels kiel uci-italy nea-nidelv)
+$(INGESTED): stores/%.zarr: | install
+	$(BIN)/wlstme ingest --config configs/ingest/$*.yaml --out $@ \
+		--folder $$(sed -n 's|^folder: ../shared/data|$(DATA)|p' configs/ingest/$*.yaml)
+
+weights: stores $(INGESTED)
+	$(BIN)/wlstme pretrain --config configs/pretraining/shipped.yaml --out runs/weights
+	cp runs/weights/model/* wlstme/weights/
 
 .venv-peers/ready:
 	PYTHON=$(PYTHON) benchmarks/peers.sh
@@ -91,3 +97,6 @@ benchmark-service: install stores stores/camels.zarr
 	$(BENCHMARK) benchmarks.service weather --model.budget=0.5 --evaluation.every=5
 	$(BENCHMARK) benchmarks.service outages --model.budget=0.4 --model.members=1 --evaluation.every=5
 	$(BENCHMARK) benchmarks.service floods --model.budget=0.25
+
+benchmark-pretrained: stores
+	$(BENCHMARK) benchmarks.pretrained

@@ -34,7 +34,7 @@ nav:
       - tutorials/own-model.md
       - tutorials/cluster.md
   - Data: [data.md, formats.md, grids.md, stores.md]
-  - Models: [models.md, baselines.md, own-models.md, lightning.md, tuning.md]
+  - Models: [models.md, pretrained.md, baselines.md, own-models.md, lightning.md, tuning.md]
   - Results: [evaluation.md, warnings.md, comparison.md, reports.md]
   - Running: [operations.md, cluster.md, wandb.md]
   - Studies:

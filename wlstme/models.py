@@ -18,7 +18,7 @@ from wlstme.evaluation import uncertainty
 
 MODEL_FOLDER, GRAPH_FILE = "model", "model.onnx"
 """What a model may write into a bundle."""
-Runtime = Literal["plain", "stream", "window"]
+Runtime = Literal["plain", "stream", "window", "series"]
 Quantiles = Annotated[
     list[Fraction], Field(max_length=99), AfterValidator(lambda q: sorted(set(q)))
 ]
@@ -76,7 +76,7 @@ class Model(ABC):
     """Whether it computes with torch, on any number of ranks, and resumes from checkpoints."""
     runtime: ClassVar[Runtime] = "plain"
     """How a bundle runs it: by this class from what `export` wrote, or as the ONNX graph of a
-    stream network or a window network."""
+    stream network, a window network or a network of single series."""
     thread_tile: ClassVar[int | None] = None
     """If several threads may predict at once, the stations that each should take."""
     saturates: ClassVar[bool] = False
@@ -128,7 +128,7 @@ class Model(ABC):
             return "its neighbours come from data.edges, which do not reach a site"
         if not self.schema.features.neighbours:
             return "it has no neighbours"
-        if not getattr(self.settings, "hide", 0):
+        if not (getattr(self.settings, "hide", 0) or self.runtime == "series"):
             return "it was not trained with stations hidden"
         return None
 

@@ -8,11 +8,15 @@ import numpy as np
 from datamodules import anchors
 from datamodules.graph import Tile
 from datamodules.loading.passes import Passes, as_batch
+from datamodules.loading.series import SeriesPasses
 from datamodules.loading.shuffled import Windows
+from datamodules.series.parts import tile_windows
+from datamodules.series.pool import reach
 from datamodules.station_data import StationData
+from wlstme.evaluation.events import limits
 from wlstme.models import Model, Prediction, Runtime
 
-__all__ = ["StreamModel", "WindowModel", "as_batch"]
+__all__ = ["SeriesModel", "StreamModel", "WindowModel", "as_batch"]
 
 
 class StreamModel(Model):
@@ -101,3 +105,36 @@ class WindowModel(StreamModel):
                 super().outputs(data, Tile(stations, stations, {}), start, stop)[:, [place]]
             )
         return np.concatenate(parts, axis=1)[:, np.argsort(np.argsort(is_new, kind="stable"))]
+
+
+class SeriesModel(StreamModel):
+    """A model that forecasts each series from a window of its own, with the same weights for all.
+    Its `run_window` gives (series, lead, output)."""
+
+    runtime = "series"
+    saturates = False
+
+    @property
+    def series_in_a_pass(self) -> int:
+        """So many fit in a core's cache."""
+        return 48
+
+    @property
+    def warm_up(self) -> None:
+        return None
+
+    @property
+    def passes(self) -> SeriesPasses:
+        return SeriesPasses(1)
+
+    @property
+    def history(self) -> int:
+        return reach(self.schema.clock.duration) + self.schema.memory * bool(self.schema.repair)
+
+    def outputs(self, data: StationData, tile: Tile, start: int, stop: int) -> np.ndarray:
+        schema, times = self.schema, np.arange(start, stop)
+        batches = tile_windows(data, tile.stations, times, self.series_in_a_pass)
+        found = np.concatenate([self.run_window(batch) for batch in batches])
+        found = found.reshape(len(times), -1, len(schema.targets), *found.shape[1:])
+        low, high = np.array([limits(schema.bounds[name]) for name in schema.targets], "f4").T
+        return np.moveaxis(found, 4, 2).clip(low[:, None], high[:, None])

@@ -13,7 +13,7 @@ from pytorch_lightning import LightningDataModule
 from datamodules.anchors import Piece
 from datamodules.common.parallel import thread_count
 from datamodules.graph import Tile
-from datamodules.loading.indexed import IndexedStreams, SlottedStreams
+from datamodules.loading.indexed import SlottedStreams
 from datamodules.loading.passes import Passes
 from datamodules.loading.streams import Arrays, Streams
 from datamodules.station_data import StationData
@@ -73,9 +73,7 @@ class StationDataModule(LightningDataModule):
 
     def gather(self, batch: Batch) -> Batch:
         """The windows and targets of a training batch, once it is on the device."""
-        if isinstance(self.streams, IndexedStreams):
-            return self.streams.gather(batch, self._held)
-        return batch
+        return self.streams.gather(batch, self._held)
 
     def state_dict(self) -> dict[str, Any]:
         return {"position": self.position}
@@ -124,8 +122,7 @@ class StationDataModule(LightningDataModule):
 
     def _start(self) -> Iterator[Arrays]:
         streams, (rank, ranks, device) = self.streams, self._place
-        if isinstance(streams, IndexedStreams):
-            self._held = joined(streams.blocks(), device)
+        self._held = joined(streams.blocks(), device)
         if slotted := isinstance(streams, SlottedStreams):
             streams.stage = partial(_staged, device=device)
         on_disk = not (self._held or isinstance(self.data.table, ResidentTable))
@@ -143,7 +140,7 @@ def joined(blocks: Iterator[Arrays], device: torch.device) -> Batch:
     for block in blocks:
         for name, array in block.items():
             parts[name].append(torch.tensor(array, device=device))
-    return {name: torch.cat(parts.pop(name)) for name in list(parts)}
+    return {n: torch.cat(parts.pop(n)) if parts[n][1:] else parts[n][0] for n in list(parts)}
 
 
 def _staged(array: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -35,7 +35,6 @@ class IndexedStreams(Streams):
         return 4 * len(self.data.graph.ids) * len(self.span) * self.width
 
     def blocks(self) -> Iterator[Arrays]:
-        """What `gather` needs. Arrays of one name are to be joined along their first axis."""
         data, fixed = self.data, self._fixed()
         yield fixed | {"columns": fixed["nodes"].clip(0), "leads": data.schema.leads}
         everyone = np.arange(len(data.graph.ids))
@@ -49,7 +48,7 @@ class IndexedStreams(Streams):
             yield block | {name: block[name][:rows] for name in ("future", "future_calendar")}
 
     def gather(self, index: Mapping[str, Any], held: Mapping[str, Any]) -> dict[str, Any]:
-        """An index batch's windows, from the joined `blocks`. It only indexes, so tensors serve too."""
+        """It only indexes, so tensors serve too."""
         patch, first = index["patch"], index["first"][:, None]
         times, rows = first + held["times"], first * self.data.layout.stride + held["rows"]
         columns = held["columns"][patch][:, :, None]

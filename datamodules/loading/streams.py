@@ -6,7 +6,7 @@ ranks can divide the streams in any way, and training can resume at any step.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cache
@@ -83,6 +83,14 @@ class Streams:
             chunks = [next(walk) for walk in walks]
             batch = {name: np.array([chunk[name] for chunk in chunks]) for name in chunks[0]}
             yield batch | {"lead_index": lead_index}
+
+    def blocks(self) -> Iterator[Arrays]:
+        """What `gather` needs on the device. Arrays of one name are joined along their first axis."""
+        yield from ()
+
+    def gather(self, index: Mapping[str, Any], held: Mapping[str, Any]) -> dict[str, Any]:
+        """A batch's windows, if it only says where they lie in the joined `blocks`."""
+        return dict(index)
 
     @property
     def width(self) -> int:

@@ -19,7 +19,7 @@ from datamodules.schema.holidays import holiday_dates
 from datamodules.schema.scaling import Scale
 from datamodules.schema.shifts import ShiftLimits, explained, shift_windows, weather_slopes
 from datamodules.schema.statistics import Moments, collect_statistics, observed_times
-from datamodules.store.clock import DAY
+from datamodules.store.clock import DAY, Clock
 from datamodules.store.opening import open_store
 from datamodules.store.source import Source
 
@@ -54,7 +54,7 @@ def resolve(config: DataConfig) -> DataConfig:
     observed = source.start + np.flatnonzero(observed_times(source, config.targets))
     if not observed.size:
         raise UserError(f"data.targets: the store has no value of {listing(config.targets)}.")
-    horizon = min(source.clock.per_day, 48)
+    horizon = usual_horizon(source.clock)
     for name, derived in config.derived.items():
         derived.check(name, source.clock, MAX_HORIZON if config.horizon is None else config.horizon)
         horizon = min(max(horizon, derived.horizon(source.clock)), MAX_HORIZON)
@@ -85,6 +85,11 @@ def resolve(config: DataConfig) -> DataConfig:
         "hold_out": _held_out(config.hold_out, source.stations),
     }
     return config.model_copy(update=resolved)
+
+
+def usual_horizon(clock: Clock) -> int:
+    """A day's worth of steps."""
+    return min(clock.per_day, 48)
 
 
 def open_source(config: DataConfig, stations: list[str] | None = None) -> Source:

@@ -198,7 +198,7 @@ def test_a_lone_checkpoint_exports_and_says_it_is_uncalibrated(
         ("bundle.json", lambda data: data[:500], "bundle.json is damaged"),
         ("bundle.json", lambda data: b"[]", "bundle.json is damaged"),
         ("bundle.json", lambda data: data.replace(b'"horizon": 3', b'"horizon": 2'), "edited"),
-        ("bundle.json", lambda data: data.replace(b'"version": 2', b'"version": 9', 1), "newer"),
+        ("bundle.json", lambda data: data.replace(b'"version": 3', b'"version": 9', 1), "newer"),
     ],
 )
 def test_a_damaged_or_newer_bundle_is_refused(bundle, store, at, tmp_path, file, change, message):

@@ -74,7 +74,9 @@ def test_a_run_is_scored_as_released(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_same_command_finds_a_run_trained_and_draws_its_page(name):
+    Path(name, "run/test/own.txt").touch()  # which scoring anew would remove
     wlstme.train(f"{name}/experiment.json", f"{name}/run")
+    assert Path(name, "run/test/own.txt").exists()
     assert Path(name, "run/report.html").is_file()
     assert_forecasts_as_released(f"{name}/run", name)
 

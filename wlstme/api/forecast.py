@@ -1,14 +1,16 @@
 """`forecast`: from a bundle or a run, and recent data, to one forecast."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from datamodules.common.console import say
-from datamodules.common.errors import UserError, listing
+from datamodules.common.errors import UserError, counted, listing
 from datamodules.schema.moves import stored_ids
 from datamodules.store.opening import StoreLike, closing_files, open_store
 from datamodules.store.source import Source
@@ -20,6 +22,8 @@ from wlstme.forecasting.issuing import issue_forecast
 from wlstme.forecasting.outputs import NOTE_KEY, check_destination, write_forecast
 from wlstme.forecasting.sites import SitesLike, read_sites, require_sites_model
 from wlstme.forecasting.snapshot import Snapshot
+from wlstme.pretrained_files import is_pretrained
+from wlstme.runs.folder import Run
 
 
 @closing_files()
@@ -31,18 +35,28 @@ def forecast(
     at: object = None,
     sites: SitesLike | None = None,
     scenarios: bool = False,
+    target: str | Sequence[str] | None = None,
+    past: Sequence[str] | None = None,
+    future: Sequence[str] | None = None,
+    horizon: int | None = None,
 ) -> xr.Dataset:
     """Forecast the store's stations with a bundle or a run, and write `out` if it is given.
 
     `at` is the issue time; by default the last time with an observed target. Nothing measured or
     published after it is read. `sites` adds places with no monitor, and `scenarios` the joint
     scenarios that derived quantities come from.
+
+    With `pretrained`, or a run of `pretrain`, as the model, `target` names what to forecast, and
+    `past`, `future` and `horizon` are those of `data`.
     """
     if out is not None:
         check_destination(Path(out), [model, store, sites])
-    trained = load(Path(model))
+    task = {"targets": target, "past": past, "future": future, "horizon": horizon}
+    trained = _model(model, store, {k: v for k, v in task.items() if v is not None}, at)
     schema, places = trained.model.schema, pd.DataFrame()
     if sites is not None:
+        if target is not None:  # nothing has measured how wide a site's range must be
+            raise UserError("--sites needs a run: `wlstme train --model=pretrained` makes one.")
         require_sites_model(trained.model)
         places = read_sites(sites, schema.stations.attributes)
     if scenarios and not trained.uncertainty.derived:
@@ -67,12 +81,28 @@ def forecast(
     return result
 
 
+def _model(
+    place: str | os.PathLike[str], store: StoreLike, task: dict[str, Any], at: object
+) -> Trained:
+    """A run or bundle that happens to be named `pretrained` comes before the package's weights."""
+    folder = Path(place)
+    named = str(folder.absolute() if is_bundle(folder) or Run(folder).record.exists() else folder)
+    if is_pretrained(named):
+        from wlstme.forecasting.zero_shot import zero_shot
+
+        return zero_shot(named, open_store(store), task, at)
+    trained = load(folder)
+    if task:
+        raise UserError(
+            f"--target, --past, --future and --horizon are for `pretrained`; {place} has its own."
+        )
+    return trained
+
+
 def load(folder: Path) -> Trained:
     """The model of a bundle or of a run."""
     if is_bundle(folder):
         return load_bundle(folder)
-    from wlstme.runs.folder import Run
-
     if not (run := Run(folder)).record.exists():
         raise UserError(
             f"{folder} is not a bundle's or a run's folder. `wlstme export` makes a bundle from a "
@@ -103,7 +133,7 @@ def _note_shortcomings(now: Snapshot, whole: Source) -> None:
 def _summary(result: xr.Dataset, now: Snapshot) -> str:
     clock, sites = now.clock, len(now.sites)
     local = f" ({clock.local(np.array([now.issue]))[0]} in {clock.zone})" if clock.zone else ""
-    places = f"{len(now.stored)} stations" + f" and {sites} sites" * bool(sites)
+    places = counted(len(now.stored), "station") + f" and {counted(sites, 'site')}" * bool(sites)
     return (
         f"issued {readiness.label(clock, now.issue)}{local} for {places}, "
         f"{int(result['degraded'].sum())} degraded"

@@ -53,18 +53,14 @@ def train(
             stack.enter_context(launch.joined(asked.trainer, "train", plain, folder, **options))
         elif not launch.is_first():
             return run.folder
-        if ranks.rank() == 0:
-            stack.enter_context(run.locked())
+        stack.enter_context(run.locked_by_first())
         experiment, data = open_run(asked, run)
-        history = History(run.history)
-        tracker = stack.enter_context(tracking(run, experiment, history))
+        tracker = stack.enter_context(tracking(run, experiment))
 
         def record(step: int, metrics: dict[str, float]) -> None:
-            if ranks.rank() == 0:
-                history.add(step, metrics)
-                tracker.log(step, metrics)
-                if on_validation and "validation/loss" in metrics:
-                    on_validation(step, metrics)
+            tracker.log(step, metrics)
+            if ranks.rank() == 0 and on_validation and "validation/loss" in metrics:
+                on_validation(step, metrics)
 
         periods = splits.periods_of(experiment.data.split, data.schema.clock)
         start = Path(experiment.warm_start) if experiment.warm_start else None

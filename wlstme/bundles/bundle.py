@@ -15,7 +15,7 @@ from wlstme.models import GRAPH_FILE, Model
 from wlstme.registry import is_built_in, model_class
 from wlstme.runs.folder import Run
 
-BUNDLE_VERSION = 2
+BUNDLE_VERSION = 3
 METADATA_FILE = "bundle.json"
 _WAY_OUT = "Copy the bundle again, or export it anew."
 

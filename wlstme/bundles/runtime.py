@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 from datamodules.station_data import StationData
 from wlstme.models import GRAPH_FILE, Job, ModelSettings
 from wlstme.onnx_graph import OnnxGraph
-from wlstme.stream_model import StreamModel, WindowModel
+from wlstme.stream_model import SeriesModel, StreamModel, WindowModel
 
 
 class ExportedSettings(ModelSettings):
@@ -51,4 +51,8 @@ class ExportedWindows(WindowModel, ExportedNetwork):
     thread_tile = None
 
 
-RUNTIMES = {kind.runtime: kind for kind in (ExportedNetwork, ExportedWindows)}
+class ExportedSeries(SeriesModel, ExportedNetwork):
+    """A pretrained network, as its ONNX graph."""
+
+
+RUNTIMES = {kind.runtime: kind for kind in (ExportedNetwork, ExportedWindows, ExportedSeries)}

@@ -7,6 +7,7 @@ from pydantic.fields import FieldInfo
 
 from datamodules.common.settings import Settings
 from datamodules.config import DataConfig, Split
+from datamodules.loading.corpus import StoreSettings
 from wlstme.cluster.settings import DaskSettings
 from wlstme.cluster.trainer_settings import TrainerSettings
 from wlstme.evaluation.settings import EvaluationSettings
@@ -14,7 +15,8 @@ from wlstme.models import ModelSettings
 from wlstme.networks.base.custom import OwnSettings
 from wlstme.networks.base.window import WindowSettings
 from wlstme.registry import MODELS, model_class
-from wlstme.runs.config import Experiment, WandbSettings
+from wlstme.runs.config import Experiment, RunSettings, WandbSettings
+from wlstme.runs.pretraining import Pretraining
 from wlstme.training.settings import NetworkSettings
 from wlstme.tuning.search_space import TuneSettings
 
@@ -47,6 +49,8 @@ def reference() -> str:
         ("`wandb`", WandbSettings, Settings),
         ("`dask`", DaskSettings, Settings),
         ("`tune`", TuneSettings, Settings),
+        ("`wlstme pretrain`", Pretraining, RunSettings),
+        ("`wlstme pretrain`: each of `stores`", StoreSettings, Settings),
     ]
     return INTRODUCTION + "".join(
         f"\n## {title}\n\n| key | default | meaning |\n|---|---|---|\n" + "".join(_rows(own, base))

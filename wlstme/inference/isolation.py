@@ -50,7 +50,7 @@ ADVICE = {
 def require_isolation(model: Model, example: StationData) -> None:
     """Refuse a model whose forecasts change with later inputs, with other streams, or with the
     stations and times that are asked for along with them. `example` must be free to copy."""
-    name, advice = model.settings.name, ADVICE[model.runtime]
+    name, advice = model.settings.name, ADVICE.get(model.runtime, {})
     try:
         for cause, kind, found, expected in _trials(model, example):
             if (change := _change(model, found, expected)) > TOLERANCE:

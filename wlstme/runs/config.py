@@ -42,28 +42,37 @@ class WandbSettings(Settings):
     """`offline` never uploads, and `disabled` records nothing. Default: `WANDB_MODE`."""
 
 
-class Experiment(Settings):
+class RunSettings(Settings):
+    """What `train` and `pretrain` share."""
+
+    seed: int = Field(0, ge=0, lt=2**32)
+    """The same seed gives the same weights."""
+    trainer: TrainerSection = Field({})
+    """Arguments of Lightning's `Trainer`, such as `devices`, `precision` and `max_steps`."""
+    wandb: WandbSettings = Field(default_factory=WandbSettings)
+
+
+class Experiment(RunSettings):
     """All settings of a run."""
 
     data: DataConfig
     model: SerializeAsAny[ModelSettings]
     """A model's name, or its `name` with settings. Default: `wlstme`."""
-    seed: int = Field(0, ge=0, lt=2**32)
-    """The same seed gives the same weights."""
+    pretrained_if_short: bool = False
+    """Fine-tune `pretrained` in place of a default `wlstme` if the record is short and has few
+    stations. Default: true if the config says nothing of the model."""
     warm_start: Location | None = None
     """A run or checkpoint whose weights start this run. Its stations may be others."""
     final: bool = False
     """Learn from all times, and keep no test period. Ranges are still calibrated on validation."""
-    trainer: TrainerSection = Field({})
-    """Arguments of Lightning's `Trainer`, such as `devices`, `precision` and `max_steps`."""
     evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)
-    wandb: WandbSettings = Field(default_factory=WandbSettings)
     dask: DaskSettings = Field(default_factory=DaskSettings)
 
 
 def load_experiment(config: ConfigLike = (), overrides: Overrides = ()) -> Experiment:
     """Merge files or mappings in order, apply overrides, and validate the result."""
     values = merged(config, overrides)
+    values.setdefault("pretrained_if_short", not values.get("model"))
     model = {"name": "wlstme"} | (values.get("model") or {})
     values["model"] = model_class(str(model["name"])).Settings.parse(model, "model")
     return Experiment.parse({"data": {}} | {k: v for k, v in values.items() if v is not None})

@@ -6,7 +6,7 @@ import secrets
 import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,13 @@ from datamodules.store.opening import StoreLike, open_store
 from datamodules.store.source import Source
 from wlstme import __version__
 from wlstme.cluster import ranks
+from wlstme.evaluation.settings import EvaluationSettings
 from wlstme.models import Model
 from wlstme.registry import model_class
 from wlstme.runs import trust
-from wlstme.runs.config import RECORD, Experiment, Overrides, load_experiment, merged
+from wlstme.runs.config import RECORD, Experiment, Overrides, RunSettings, load_experiment, merged
 
-RUN_VERSION = 2
+RUN_VERSION = 3
 LOCK = ".lease"
 CACHE = ".wlstme-cache"
 PILOTS = "pilots.json"
@@ -81,6 +82,10 @@ class Run:
                 with suppress(OSError):
                     self.folder.rmdir()
 
+    def locked_by_first(self) -> AbstractContextManager[None]:
+        """`locked` on the first rank, which alone writes."""
+        return nullcontext() if ranks.rank() else self.locked()
+
     def require_own(self) -> None:
         """Refuse a folder that is in use for something other than a run."""
         if self.folder.is_file():
@@ -101,7 +106,7 @@ class Run:
         """Whether a network's training can go on from here."""
         return any(self.checkpoints.glob("*.ckpt"))
 
-    def begin(self, requested: dict[str, Any], experiment: Experiment, schema: Schema) -> None:
+    def begin(self, requested: dict[str, Any], experiment: RunSettings, schema: Schema) -> None:
         """Write down what this run is."""
         self.history.unlink(missing_ok=True)
         record = {
@@ -118,14 +123,14 @@ class Run:
         record = self.read_record()
         then, now = record["resolved"], experiment.model_dump(mode="json")
         if (
-            then["evaluation"] != now["evaluation"]
+            EvaluationSettings.parse(then["evaluation"]) != experiment.evaluation
             or then["data"]["test_store"] != now["data"]["test_store"]
         ):
             self._drop_results()
         if then != now or not self.config.exists():
             self._describe(record, experiment)
 
-    def _describe(self, record: dict[str, Any], experiment: Experiment) -> None:
+    def _describe(self, record: dict[str, Any], experiment: RunSettings) -> None:
         resolved = experiment.model_dump(mode="json")
         write_json(self.record, record | {"resolved": resolved})
         write_text(self.config, as_yaml(resolved))
@@ -157,6 +162,11 @@ class Run:
         Where and with whom it once ran says nothing about this time, so that is left out.
         """
         resolved = self.read_record()["resolved"]
+        if "data" not in resolved:
+            raise UserError(
+                f"{self.folder} is a run of `wlstme pretrain`. Once it has finished, it serves "
+                "`forecast --target`, and `train --model=pretrained` as model.weights."
+            )
         edited = self.config.exists() and not self._shared
         data = read_yaml(self.config).get("data") if edited else None
         moved = {"store": data["store"]} if isinstance(data, dict) and "store" in data else {}

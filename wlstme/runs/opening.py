@@ -11,12 +11,15 @@ from datamodules.loading import residency
 from datamodules.profile.codes import find_codes
 from datamodules.schema import Schema, fitting
 from datamodules.station_data import StationData, source_for
+from datamodules.store.clock import DAY
 from datamodules.store.opening import is_url, open_store
 from datamodules.store.source import Source
 from wlstme.cluster import launch, ranks
 from wlstme.cluster.trainer_settings import trainer_settings
 from wlstme.cluster.workers import workers
 from wlstme.evaluation.thresholds import require_attributes
+from wlstme.models import ModelSettings
+from wlstme.pretrained_files import NAME, why_unsuited
 from wlstme.registry import model_class
 from wlstme.runs import resumption, trust
 from wlstme.runs.config import ConfigLike, Experiment, Overrides, load_experiment
@@ -24,6 +27,8 @@ from wlstme.runs.folder import Run, own_source
 from wlstme.runs.pilots import piloted
 
 Described = tuple[Experiment, Schema, Source]
+SHORT_DAYS, SHORT_STATION_DAYS = 90, 1_000
+"""Up to here, with steps under a day, pretrained weights win by about a sixth."""
 FINAL_REFIT = 0.25
 """The share of its steps for which a final fit refits a network that is not refitted anyway."""
 
@@ -41,10 +46,10 @@ def checked(config: ConfigLike, overrides: Overrides) -> Experiment:
         raise UserError(f"warm_start is for the stream networks, not for {experiment.model.name}.")
     paths = ("store", "test_store", "edges", "cache")
     data = experiment.data.model_copy(
-        update={k: _absolute(getattr(experiment.data, k)) for k in paths}
+        update={k: absolute(getattr(experiment.data, k)) for k in paths}
     )
     return experiment.model_copy(
-        update={"data": data, "warm_start": _absolute(experiment.warm_start)}
+        update={"data": data, "warm_start": absolute(experiment.warm_start)}
     )
 
 
@@ -119,10 +124,27 @@ def new_experiment(asked: Experiment, pilots: Path | None = None) -> Described:
 
         model, schema = aligned(Path(asked.warm_start), asked.model, config, source)
     else:
-        model = piloted(asked, config, source, pilots)
+        model = _for_short_record(asked, config, source) or piloted(asked, config, source, pilots)
         schema = fitting.fit_schema(config, model, source)
     settled = {"data": config, "model": model, "evaluation": asked.evaluation.adapting(True)}
     return asked.model_copy(update=settled), schema, source
+
+
+def _for_short_record(
+    asked: Experiment, config: DataConfig, source: Source
+) -> ModelSettings | None:
+    """Pretrained weights, where they do better than learning from nothing."""
+    clock, training = source.clock, splits.periods_of(config.split, source.clock).training
+    days = sum(stop - start for start, stop in training.ranges) * clock.duration / DAY
+    few = days * len(source.stations) <= SHORT_STATION_DAYS
+    if not (asked.pretrained_if_short and few and days <= SHORT_DAYS and clock.duration < DAY):
+        return None
+    plain = asked.model == type(asked.model)(name="wlstme") and not (config.static or config.future)
+    if not plain or why_unsuited(config):
+        return None
+    if launch.is_first():
+        say(f"The record is short, so it starts from `{NAME}`. --model=wlstme starts from nothing.")
+    return model_class(NAME).Settings(name=NAME)
 
 
 def _resolved(asked: Experiment, missing: dict[str, list[float]]) -> tuple[DataConfig, Source]:
@@ -167,7 +189,8 @@ def without_test(
     return run.station_data(data.schema, source, experiment)
 
 
-def _absolute(location: str | None) -> str | None:
+def absolute(location: str | None) -> str | None:
+    """A path from the root, or a URL as it is."""
     if location is None or is_url(location):
         return location
     return os.path.abspath(os.path.expanduser(location))

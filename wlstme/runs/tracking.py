@@ -18,7 +18,7 @@ from wlstme.cluster import ranks
 from wlstme.cluster.pausing import Paused
 from wlstme.cluster.trainer_settings import trainer_settings
 from wlstme.evaluation.results import Results
-from wlstme.runs.config import Experiment
+from wlstme.runs.config import RunSettings
 from wlstme.runs.folder import Run
 from wlstme.runs.history import History
 
@@ -41,7 +41,7 @@ ISOLATED: dict[str, Any] = {"x_disable_machine_info": True, "x_disable_stats": T
 """For offline runs: W&B's system monitor may ask a cloud's metadata service about the machine."""
 
 
-def mode_of(experiment: Experiment) -> str:
+def mode_of(experiment: RunSettings) -> str:
     """`online` only for a user who names a project and is logged in; else `offline` or `disabled`."""
     asked = experiment.wandb.mode or os.environ.get("WANDB_MODE") or "online"
     if asked == "disabled" or not trainer_settings(experiment.trainer).logger:
@@ -50,7 +50,7 @@ def mode_of(experiment: Experiment) -> str:
 
 
 @contextmanager
-def tracking(run: Run, experiment: Experiment, history: History) -> Iterator["Tracker"]:
+def tracking(run: Run, experiment: RunSettings) -> Iterator["Tracker"]:
     """A tracker, which on the first rank records until the block ends."""
     tracker = Tracker(run)
     if ranks.rank() or (mode := mode_of(experiment)) == "disabled":
@@ -65,7 +65,7 @@ def tracking(run: Run, experiment: Experiment, history: History) -> Iterator["Tr
     with _environment(environment):
         failed = True
         try:
-            tracker.start(experiment, history, mode)
+            tracker.start(experiment, mode)
             yield tracker
             failed = False
         except Paused:
@@ -88,10 +88,12 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 
 
 class Tracker:
-    """Logs to W&B once started. After a failure it says so and logs no more."""
+    """Logs to the run's `history`, and to W&B once started. After a failure of W&B it says so and
+    goes on without."""
 
     def __init__(self, run: Run) -> None:
         self.run, self.working, self.named = run, False, False
+        self.history = History(run.history)
         self.session: Any = None
         self._cleanup = ExitStack()
 
@@ -111,7 +113,7 @@ class Tracker:
         if not self.session.offline and (silence := unreachable()):
             raise ConnectionError(silence)
 
-    def start(self, experiment: Experiment, history: History, mode: str) -> None:
+    def start(self, experiment: RunSettings, mode: str) -> None:
         """Open the W&B run. What it lacks, as an offline one does, comes from `history`."""
         earlier = list(self.run.folder.glob("wandb/offline-run-*"))
         self.named = bool(_project(experiment))
@@ -125,7 +127,7 @@ class Tracker:
                 self._open(experiment, "offline")
             self.session.define_metric("*", step_metric="step")
             logged = self.session.summary.get("step", -1) if self.session.resumed else -1
-            for row in history.rows:
+            for row in self.history.rows:
                 if row["step"] > logged:
                     self.session.log(row)
             for folder in earlier:
@@ -135,7 +137,7 @@ class Tracker:
             if not self.session.offline:
                 say(f"Follow it at {self.session.url}")
 
-    def _open(self, experiment: Experiment, mode: Any) -> None:
+    def _open(self, experiment: RunSettings, mode: Any) -> None:
         import wandb
 
         settings, record = experiment.wandb, self.run.read_record()
@@ -162,6 +164,8 @@ class Tracker:
 
     def log(self, step: int, metrics: dict[str, float]) -> None:
         """Log against our own `step`, which unlike W&B's may go back after a pre-emption."""
+        if ranks.rank() == 0:
+            self.history.add(step, metrics)
         if self.working:
             with self._guarded():
                 self.session.log({"step": step, **metrics})
@@ -217,7 +221,7 @@ class Tracker:
                     say(f"W&B recorded offline. To upload: wandb sync {shlex.quote(str(folder))}")
 
 
-def _project(experiment: Experiment) -> str | None:
+def _project(experiment: RunSettings) -> str | None:
     return experiment.wandb.project or os.environ.get("WANDB_PROJECT")
 
 

@@ -10,7 +10,7 @@ import torch
 from datamodules.common.errors import UserError
 from datamodules.common.files import check_version
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 """In version 1 the optimiser had a state for each weight, not one for all."""
 VERSION_KEY = "wlstme_checkpoint_version"
 

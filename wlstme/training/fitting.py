@@ -18,6 +18,7 @@ from datamodules.common.console import say
 from datamodules.common.errors import UserError
 from datamodules.loading.datamodule import Pass, StationDataModule
 from datamodules.loading.indexed import IndexedStreams, SlottedStreams
+from datamodules.loading.passes import Passes
 from datamodules.loading.streams import StreamPlan, Streams
 from datamodules.station_data import StationData
 from datamodules.tables import ResidentTable
@@ -58,13 +59,13 @@ def stream_plan(settings: NetworkSettings, data: StationData, seed: int, noise: 
 
 
 def fit(
-    forecaster: Forecaster, settings: NetworkSettings, data: StationData, job: Job
+    forecaster: Forecaster, settings: NetworkSettings, passes: Passes, data: StationData, job: Job
 ) -> dict[str, Any]:
     """Train and refit, or resume from `last.ckpt`, and return the best checkpoint."""
     requests = PauseRequests()
     requests.listen()
     try:
-        best = _Fitting(forecaster, settings, data, job, requests).run()
+        best = _Fitting(forecaster, settings, passes, data, job, requests).run()
     except Paused as paused:
         if requests.received != signal.SIGINT:
             raise
@@ -85,6 +86,7 @@ class _Fitting:
 
     forecaster: Forecaster
     settings: NetworkSettings
+    passes: Passes
     data: StationData
     job: Job
     requests: PauseRequests
@@ -156,7 +158,7 @@ class _Fitting:
             return (stop - step) * chosen.accumulate_grad_batches
 
         streams, sample = self._streams(end, refit), [] if refit else self._sample()
-        datamodule = StationDataModule(streams, epoch, self.settings.passes, sample)
+        datamodule = StationDataModule(streams, epoch, self.passes, sample)
         module = StreamModule(forecaster, self.settings, chosen, datamodule, refit)
         callbacks, loggers = self._own
         watched = any(ranks.gather(bool(callbacks)))
@@ -180,7 +182,7 @@ class _Fitting:
     def _streams(self, end: int, refit: Refit | None) -> Streams:
         """A GPU holds all data that fit with ease, unless they lie on disk and so few steps would
         read only a part of them. The batches are the same wherever the data lie."""
-        data, periods, passes = self.data, self.job.periods, self.settings.passes
+        data, periods, passes = self.data, self.job.periods, self.passes
         plan = stream_plan(self.settings, data, self.job.seed, self.forecaster.noise_size)
         if plan.streams < ranks.count():
             raise UserError(
@@ -201,6 +203,6 @@ class _Fitting:
         return SlottedStreams(data, spans, plan, mine)
 
     def _sample(self) -> list[Pass]:
-        sample = sampled_passes(self.data, self.job.periods.validation, self.settings.passes)
+        sample = sampled_passes(self.data, self.job.periods.validation, self.passes)
         limit = self.chosen.fast_dev_run or self.chosen.limit_val_batches
         return sample[: portion(limit, len(sample))]

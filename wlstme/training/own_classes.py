@@ -55,7 +55,8 @@ def objective(settings: NetworkSettings, schema: Schema) -> Objective:
         torch.tensor(np.array([known[name] for name in schema.targets], np.float32).T)
         for known in (schema.stations.means, schema.stations.stds)
     )
-    return Objective(loss, torch.tensor(stds), spreads, settings.quantiles, settings.peaks, means)
+    kind = getattr(settings, "objective_class", Objective)
+    return kind(loss, torch.tensor(stds), spreads, settings.quantiles, settings.peaks, means)
 
 
 def _instance(entry: Any, base: type[T], key: str) -> T:

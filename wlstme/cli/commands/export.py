@@ -1,8 +1,6 @@
 """Write a run as a bundle for daily use."""
 
-from argparse import ArgumentParser, Namespace
-
-import wlstme
+from argparse import ArgumentParser
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -11,7 +9,3 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--store", help="where the training store is now, if a checkpoint needs it to calibrate"
     )
-
-
-def run(args: Namespace) -> None:
-    wlstme.export(args.run, args.out, store=args.store)

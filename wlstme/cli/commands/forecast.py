@@ -1,4 +1,4 @@
-"""Issue a forecast from a run or a bundle."""
+"""Issue a forecast from a run, a bundle or pretrained weights."""
 
 import gc
 from argparse import ArgumentParser, Namespace
@@ -7,7 +7,9 @@ import wlstme
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="RUN_OR_BUNDLE", help="a bundle's or a run's folder")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a bundle's or a run's folder, or `pretrained`"
+    )
     parser.add_argument("--store", required=True, help="the store that holds the recent data")
     parser.add_argument(
         "--at",
@@ -23,6 +25,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="FILE", help=".csv, .parquet, .nc, .zarr, .geojson or .html"
     )
+    task = parser.add_argument_group("with pretrained weights")
+    for name, meaning in {
+        "target": "the variables to forecast",
+        "past": "other variables, known up to the issue time",
+        "future": "variables that are also known for the times being forecast",
+    }.items():
+        task.add_argument(f"--{name}", nargs="+", action="extend", metavar="NAME", help=meaning)
+    task.add_argument("--horizon", type=int, metavar="STEPS", help="default: a day's worth")
 
 
 def run(args: Namespace) -> None:
@@ -30,8 +40,7 @@ def run(args: Namespace) -> None:
     # heap again and again. One forecast leaves too little garbage to matter.
     gc.disable()
     try:
-        wlstme.forecast(
-            args.model, args.store, args.out, at=args.at, sites=args.sites, scenarios=args.scenarios
-        )
+        options = ("at", "sites", "scenarios", "target", "past", "future", "horizon")
+        wlstme.forecast(args.model, args.store, args.out, **{o: getattr(args, o) for o in options})
     finally:
         gc.enable()

@@ -1,8 +1,6 @@
 """Train a model and score it on the test period; run it again to resume."""
 
-from argparse import ArgumentParser, Namespace
-
-import wlstme
+from argparse import ArgumentParser
 
 OVERRIDES = True
 
@@ -13,7 +11,3 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--config", action="append", default=[], metavar="FILE", help="a YAML file; may be repeated"
     )
     parser.add_argument("--out", required=True, metavar="RUN", help="the run's folder")
-
-
-def run(args: Namespace) -> None:
-    wlstme.train(args.config, args.out, args.overrides)

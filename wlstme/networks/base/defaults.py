@@ -74,7 +74,7 @@ def with_defaults(
         "muon": not caution,
         "weight_decay": decay,
         "dropout": round(0.1 + 0.2 * caution, 2),
-        "loss": "mse" if max(schema.zeros.values(), default=0) > INTERMITTENT else "mae",
+        "loss": usual_loss(schema),
         "regression": caution > 0 and any(limits.slopes for limits in schema.shifts.values()),
         "modulate": not schema.target_history,
         "outage": OUTAGE if decoder and schema.target_history and schema.inputs[1:] else 0.0,
@@ -87,6 +87,11 @@ def _decay(schema: Schema, issue_times: int, count: int) -> float:
     make up for few times."""
     short = min((200 * max(schema.clock.per_day / 6, 1) / issue_times) ** 2, 14_000 / count)
     return round(min(max(short, 3_500 / count, budget.LEAST_DECAY), 1.0), 2)
+
+
+def usual_loss(schema: Schema) -> str:
+    """The loss that is taken unless the user names one."""
+    return "mse" if max(schema.zeros.values(), default=0) > INTERMITTENT else "mae"
 
 
 def _batch(schema: Schema, count: int, decodes: bool) -> int:

@@ -134,7 +134,7 @@ class NetworkModel(StreamModel):
     def fit(self, data: StationData, job: Job) -> None:
         from wlstme.training.fitting import fit
 
-        self.restore(fit(self.build(job.seed), self.settings, data, job))
+        self.restore(fit(self.build(job.seed), self.settings, self.passes, data, job))
         self.forecaster.requires_grad_(False).to(launch.device(job.trainer))
 
     def restore(self, checkpoint: dict[str, Any]) -> None:

@@ -1,0 +1,1 @@
+"""Series of any store, variable and time step, as a network that is tied to none reads them."""
