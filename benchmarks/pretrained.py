@@ -112,7 +112,7 @@ def main(arguments=None):
     parser.add_argument("--issues", type=int, default=60)
     parser.add_argument("--no-training", action="store_true")
     args, console().quiet = parser.parse_args(arguments), True
-    print("task, Chronos-2's MAE, then over it: pretrained, fine-tuned, from scratch")
+    print("task, Chronos-2's MAE, then over it: pretrained, fine-tuned, from scratch, on all data")
     for task in args.tasks:
         sample = Sample(task, args.issues)
         (theirs, their_speed), (ours, speed) = sample.chronos(), sample.zero_shot(args.weights)
@@ -121,6 +121,8 @@ def main(arguments=None):
             tuned = "--model=pretrained", f"--model.weights={args.weights}"
             found.append(sample.trained(f"tuned-{Path(args.weights).name}", *tuned))
             found.append(sample.trained("scratch", "--model=wlstme"))
+        if (whole := Run(Path("runs", task, "wlstme-0"))).model.exists():  # from `accuracy.py`
+            found.append(forecasts(whole.load_model(), whole.open_data(), sample.cases)[0])
         ratios = " ".join(f"{sample.mae(one) / sample.mae(theirs):.3f}" for one in found)
         print(
             f"{task:16}{sample.mae(theirs):8.4g} {ratios}; the 90% range holds "
