@@ -12,7 +12,9 @@ import torch
 import wlstme
 from benchmarks import ablation, peer, throughput
 from datamodules.common.console import console
+from tests.baselines.small_chronos import small_chronos  # noqa: F401
 from tests.helpers import CHECKOUT, missing
+from wlstme.baselines.chronos import Chronos
 from wlstme.runs.config import load_experiment
 from wlstme.training import cuda_graph
 
@@ -88,6 +90,20 @@ def test_paper(script, stores):
     stores("taiwan-daily-known")
     output = script("paper", "--models", "linear", "wlstme", TASKS=["taiwan-daily-known"])
     assert "linear" in output and Path("runs/taiwan-daily-known/paper.tex").exists()
+
+
+def test_pretrained(script, stores, small_chronos, monkeypatch):  # noqa: F811
+    stores("taiwan-daily-known")
+    monkeypatch.setattr(Chronos, "folder", small_chronos)
+    output = script("pretrained", "taiwan-daily-known", "--issues", 3, DAILY_DAYS=80)
+    assert shows(output, "# # # #; the 90% range holds #% (Chronos-2 #%); # forecasts")
+
+
+def test_service(script, stores):
+    split = {"start": date(2006, 1, 1), "validation": date(2006, 10, 1), "test": date(2007, 1, 1)}
+    stores("others/camels-flow", split=split)
+    output = script("service", "floods", *(f"--data.split.{k}={day}" for k, day in split.items()))
+    assert "peaks: 0.5" in output and "peak_bias" in output
 
 
 def test_report(script):

@@ -12,7 +12,7 @@ import xarray as xr
 import wlstme
 from datamodules.common.arrays import read_arrays
 from datamodules.common.errors import UserError
-from tests.helpers import metrics, weights
+from tests.helpers import metrics, step_of, weights
 from wlstme.pretrained_files import SHIPPED
 from wlstme.runs.opening import checked, new_experiment
 
@@ -151,6 +151,14 @@ def test_a_short_record_starts_from_pretrained_weights_unless_a_model_is_named(c
         {"data": {"future": "TEMP"}},
     ):
         assert chosen([unnamed, more]) == "wlstme"
+
+
+def test_such_a_run_trains_and_resumes_by_the_same_command(config, tmp_path):
+    unnamed = {"data": config["data"] | {"future": []}}
+    for steps in (1, 2):
+        wlstme.train(unnamed, tmp_path, {"trainer.max_steps": steps}, test=False)
+        assert step_of(tmp_path) == steps
+    assert wlstme.load_model(tmp_path).settings.name == "pretrained"
 
 
 def test_a_run_forecasts_a_site_like_the_station_beside_it(config, tmp_path):

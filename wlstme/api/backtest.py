@@ -89,7 +89,7 @@ def _models(
     """Each model's experiment. Settings under no model's name go to every model that has them."""
     values, own = merged(config, overrides), merged(config).get("model", {})
     if not names:
-        return {checked(values, ()).model.name: values}
+        return {checked(values, ()).model.name: values | {"pretrained_if_short": False}}
     common = ({} if "name" in own else own) | merged((), overrides).get("model", {})
     fields = {name: set(model_class(name).Settings.model_fields) for name in names}
     if unknown := set(common).difference(*fields.values()):

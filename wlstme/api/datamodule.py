@@ -51,7 +51,9 @@ def datamodule(config: ConfigLike, overrides: Overrides = ()) -> ExperimentDataM
         raise UserError(
             f"model: {asked.model.name} reads no batches. Name a network, such as wlstme."
         )
-    experiment, schema, source = new_experiment(asked)
+    experiment, schema, source = new_experiment(
+        asked.model_copy(update={"pretrained_if_short": False})
+    )
     whole = run.station_data(schema, source, experiment)
     periods = splits.periods_of(experiment.data.split, schema.clock)
     model = kind(kind.resolve(experiment.model, experiment.trainer, whole, periods)[0], schema)

@@ -69,7 +69,7 @@ def open_run(asked: Experiment, run: Run) -> tuple[Experiment, StationData]:
         ranks.first(lambda: resumption.note_newer_data(experiment, source, run))
         return experiment, data
     periods = splits.periods_of(experiment.data.split, schema.clock)
-    kind = model_class(asked.model.name)
+    kind = model_class(experiment.model.name)
     model, trainer = kind.resolve(experiment.model, experiment.trainer, data, periods)
     resolved = experiment.model_copy(update={"model": model, "trainer": trainer})
     ranks.first(lambda: run.begin(resumption.definition(asked), resolved, schema))

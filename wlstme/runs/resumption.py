@@ -52,7 +52,10 @@ def resumed(asked: Experiment, run: Run) -> Experiment:
     if trainer.get("precision") is None and "precision" in stored.trainer:
         trainer = trainer | {"precision": stored.trainer["precision"]}
     data = stored.data.model_copy(update={key: getattr(asked.data, key) for key in MOVABLE})
-    kept = {"model": stored.model, "evaluation": asked.evaluation.adapting(stored.evaluation.adapt)}
+    scoring = asked.evaluation.adapting(stored.evaluation.adapt)
+    if record["version"] == 1 and scoring.warn_at is None:  # its results were made with a fixed one
+        scoring = scoring.model_copy(update={"warn_at": stored.evaluation.warn_at})
+    kept = {"model": stored.model, "evaluation": scoring}
     return asked.model_copy(update={"data": data, "trainer": trainer} | kept)
 
 
