@@ -91,3 +91,10 @@ def test_a_short_record_starts_from_a_regression_on_the_weather(network, untrain
         return np.nanmean(np.abs(fresh.predict(data, tile, *span).point - observed))
 
     assert error({}) < 0.6 * error({"model.regression": False})
+
+
+def test_a_regression_needs_the_targets_history(network, untrained):
+    asked = {"data.target_history": False, "data.horizon": 0, "model.regression": True}
+    data, periods, model = untrained(network, asked)
+    start = data.issue_ranges(periods.validation)[0][0]
+    assert model.predict(data, data.tiles[0], start, start + 2).point.shape == (2, 1, 8, 1)

@@ -126,7 +126,8 @@ class Baseline(nn.Module):
     def __init__(self, sizes: Sizes, slopes: list[list[float]] | None = None) -> None:
         super().__init__()
         layout = sizes.layout
-        self.register_buffer("slopes", torch.tensor(slopes).t().contiguous() if slopes else None)
+        table = torch.tensor(slopes or [[]]).t().contiguous()
+        self.register_buffer("slopes", table if table.any() else None)
         self.profiles = slice(layout.weather, layout.weather + layout.targets)
         # Flat, so that weight decay passes them over.
         self.kept = nn.Parameter(torch.linspace(0.9, 0.4, layout.leads).repeat(layout.targets))
