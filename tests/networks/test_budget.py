@@ -75,7 +75,9 @@ def test_a_pilot_finds_that_last_week_repeats(network, configure, tmp_path, monk
 def test_only_a_short_record_is_held_back(network, untrained):
     times = network.time.values[0] + np.arange(12_000).astype("m8[h]")
     long = network.isel(time=np.arange(12_000) % 600).assign_coords(time=times)
+    decayed = untrained(long, {"model.weight_decay": 0.5})[2].settings
     short, long = (untrained(one)[2].settings for one in (network, long))
+    assert decayed.muon and decayed.rate == long.rate
     assert short.weight_decay > long.weight_decay == 0.05 and short.dropout > long.dropout
     assert short.rate < long.rate and long.muon and not short.muon
 

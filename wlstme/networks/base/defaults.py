@@ -56,8 +56,9 @@ def with_defaults(
         free -= {"batch"}
     size = budget.bought(usual, seconds, amount, free)
     batch = min(size.batch, BATCH_VALUES // len(schema.leads))
-    decay = _decay(schema, issue_times, count) if "weight_decay" in blank else settings.weight_decay
-    caution = min(max((decay or 0) - budget.LEAST_DECAY, 0) / (1 - budget.LEAST_DECAY), 1)
+    decay = _decay(schema, issue_times, count)
+    needed = decay if settings.weight_decay is None else min(decay, settings.weight_decay)
+    caution = max(needed - budget.LEAST_DECAY, 0) / (1 - budget.LEAST_DECAY)
     wider = 1 if batch > LARGE_BATCH else 2
     found = schema.features.model_dump()
     found |= _streams(settings, data, batch, bool(decoded), ranks, caution > 0)
