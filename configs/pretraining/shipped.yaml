@@ -1,5 +1,5 @@
 # The weights that come with wlstme: `make weights`.
-# Each store ends before the validation period of every task of `make benchmark-accuracy`.
+# Each store ends before the validation period of every benchmark and study that is made from it.
 stores:
   - {store: stores/networks/china.nc, end: 2019-09-01, means: [3, 24]}
   - {store: stores/taiwan.zarr, end: 2017-12-31, means: [3, 24, 168]}
@@ -9,11 +9,10 @@ stores:
   - {store: stores/networks/swiss-groundwater.nc, end: 2010-12-31, means: [7, 30]}
   - store: stores/aemet.zarr
     variables: [tmax, tmin, gust, wind_speed, rain, sunshine, pressure_max]
-    end: 2008-12-31
+    end: 2006-12-31
     means: [7]
-  - {store: stores/kiel.zarr, variables: [NO2, cars_1, cars_2, wind_speed, rain, temperature, humidity]}
+  - {store: stores/kiel.zarr, end: 2019-08-31, variables: [NO2, cars_1, cars_2, wind_speed, rain, temperature, humidity]}
   - stores/uci-italy.zarr
   - stores/nea-nidelv.zarr
 simulated: 1500
-model: {steps: 5500, streams: 128, rate: 0.004, weight_decay: 0.05, checks: 8, averaging: 0.05}
-trainer: {accumulate_grad_batches: 4}
+model: {steps: 3000, streams: 4096, checks: 3}
