@@ -50,10 +50,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # Python's last search for garbage takes up to a second
     try:
         with terminating_tidily():
+            status = 0
             if hasattr(module, "run"):
-                return module.run(args) or 0
-            getattr(wlstme, name)(**vars(args))
-            return 0
+                status = module.run(args) or 0
+            else:
+                getattr(wlstme, name)(**vars(args))
+        if "torch" in sys.modules:  # without it there are no ranks
+            _end_launched_rank(status)
+        return status
     except (UserError, OSError, KeyboardInterrupt) as error:
         # Of several ranks, only those that have something to add are not quiet.
         say(f"wlstme {name}: {'interrupted' if isinstance(error, KeyboardInterrupt) else error}")
@@ -75,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _end_launched_rank(status: int) -> None:
-    """Keep a failed rank's status, which an abort during the interpreter's shutdown would replace."""
+    """Keep a rank's status, which an abort during the interpreter's shutdown would replace."""
     from wlstme.cluster import ranks, watch
 
     if ranks.count() > 1:  # only a launcher's group outlives the command
