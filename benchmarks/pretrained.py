@@ -16,7 +16,6 @@ import torch
 
 import wlstme
 from benchmarks.accuracy import TASKS
-from datamodules.common.console import console
 from datamodules.splits import odd_stride, periods_of
 from datamodules.station_data import StationData
 from wlstme.bundles.runtime import ExportedSeries, ExportedSettings
@@ -111,7 +110,7 @@ def main(arguments=None):
     parser.add_argument("--weights", default="pretrained", help="or a run of `wlstme pretrain`")
     parser.add_argument("--issues", type=int, default=60)
     parser.add_argument("--no-training", action="store_true")
-    args, console().quiet = parser.parse_args(arguments), True
+    args = parser.parse_args(arguments)
     print("task, Chronos-2's MAE, then over it: pretrained, fine-tuned, from scratch, on all data")
     for task in args.tasks:
         sample = Sample(task, args.issues)
