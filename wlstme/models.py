@@ -81,6 +81,8 @@ class Model(ABC):
     """If several threads may predict at once, the stations that each should take."""
     saturates: ClassVar[bool] = False
     """Whether it cuts extreme inputs off, or cannot follow them."""
+    stands_absence: ClassVar[bool] = False
+    """Whether it forecasts with an input down, or at a site, without being trained for that."""
     whole_tiles: ClassVar[bool] = False
     """Whether a part of one of the graph's tiles costs as much as all of it."""
 
@@ -128,7 +130,7 @@ class Model(ABC):
             return "its neighbours come from data.edges, which do not reach a site"
         if not self.schema.features.neighbours:
             return "it has no neighbours"
-        if not (getattr(self.settings, "hide", 0) or self.runtime == "series"):
+        if not (getattr(self.settings, "hide", 0) or self.stands_absence):
             return "it was not trained with stations hidden"
         return None
 

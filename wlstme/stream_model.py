@@ -113,6 +113,7 @@ class SeriesModel(StreamModel):
 
     runtime = "series"
     saturates = False
+    stands_absence = True
 
     @property
     def series_in_a_pass(self) -> int:

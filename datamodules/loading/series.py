@@ -14,7 +14,7 @@ import numpy as np
 from datamodules.anchors import Piece
 from datamodules.graph import Tile
 from datamodules.loading.passes import Passes
-from datamodules.loading.streams import Arrays, StreamPlan, Streams
+from datamodules.loading.streams import GOLDEN, Arrays, StreamPlan, Streams
 from datamodules.series import pool
 from datamodules.series.parts import beside, part_of, tile_windows
 from datamodules.series.pool import PAST, Pool, Wanted
@@ -67,7 +67,7 @@ class SeriesPasses(Passes):
     def batch(self, data: StationData, tile: Tile, piece: Piece) -> Arrays:
         targets, stations = len(data.schema.targets), tile.stations
         count = max(PASS // (len(data.graph.ids) * targets), 1)
-        spread = (piece.first + np.arange(count)) * (5**0.5 - 1) / 2 % 1  # over all hours
+        spread = (piece.first + np.arange(count)) * GOLDEN % 1  # over all hours
         times = np.unique(piece.first + (spread * (piece.stop - piece.first)).astype(int))
         (batch,) = tile_windows(data, stations, times, count * len(stations) * targets)
         stations = np.tile(stations, len(times))[:, None]

@@ -24,7 +24,7 @@ Chunk = dict[str, Any]
 HELD_VALUES = 2**26
 """The most inputs that a rank's streams hold between them (256 MB), unless one batch each is more.
 An episode that would take more is read in several stretches."""
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +117,7 @@ class Streams:
     def _episode(self, stream: int, number: int, most: int) -> Iterator[list[Chunk]]:
         """The stretches of an episode. Starts follow the golden ratio, which covers data evenly."""
         plan, total = self.plan, int(self.bounds[-1])
-        place = (self._offset + (number * self.count + stream) * _GOLDEN) % 1
+        place = (self._offset + (number * self.count + stream) * GOLDEN) % 1
         patch, position = divmod(int(place * total * len(self.patches)), total)
         random = np.random.default_rng([plan.seed, stream, number])
         tile, left = self._masked(self.tile(patch), random), self.episode

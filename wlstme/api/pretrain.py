@@ -8,6 +8,7 @@ from datamodules.common.console import say
 from datamodules.common.errors import UserError, counted
 from datamodules.common.files import replacing, room_to_write, write_json
 from datamodules.loading.corpus import Corpus
+from datamodules.schema import Schema
 from datamodules.station_data import StationData
 from datamodules.store.opening import closing_files
 from wlstme.cluster import launch, ranks
@@ -37,7 +38,7 @@ def pretrain(config: ConfigLike, out: str | os.PathLike[str], overrides: Overrid
         resolved = asked.model_copy(update={"model": settings, "trainer": trainer})
         corpus = Corpus(asked.stores, asked.simulated, asked.seed)
         schema = replace(data.schema, fingerprint=corpus.fingerprint)
-        ranks.first(lambda: _begin(run, resolved, data, corpus))
+        ranks.first(lambda: _begin(run, resolved, schema))
         run.share_record()
         say(
             f"Pretraining on {len(corpus.pool.held['values']):,} values of "
@@ -52,15 +53,15 @@ def pretrain(config: ConfigLike, out: str | os.PathLike[str], overrides: Overrid
     return run.folder
 
 
-def _begin(run: Run, asked: Pretraining, data: StationData, corpus: Corpus) -> None:
+def _begin(run: Run, asked: Pretraining, schema: Schema) -> None:
     """Stores may move and devices change. All else must stay, once something has been learned."""
     moved = {"stores": {"__all__": {"store"}}}
     defining = asked.model_dump(
         mode="json", include={"stores", "simulated", "model", "seed"}, exclude=moved
     )
-    defining["the stores' values"] = corpus.fingerprint
+    defining["the stores' values"] = schema.fingerprint
     if not run.has_weights():
-        return run.begin(defining, asked, replace(data.schema, fingerprint=corpus.fingerprint))
+        return run.begin(defining, asked, schema)
     then, now = flattened(run.read_record()["requested"]), flattened(defining)
     for key in (key for key in now if now[key] != then.get(key)):
         raise UserError(f"{run.folder} holds a run that differs in {key}. Choose another --out.")

@@ -146,7 +146,7 @@ def outages(now: Snapshot, whole: Source, model: Model) -> dict[str, str]:
             stale[name] = "up to then" if last is None else f"after {label(clock, last)}"
         else:
             left = True
-    if not (left and (getattr(model.settings, "outage", None) or model.runtime == "series")):
+    if not (left and (getattr(model.settings, "outage", None) or model.stands_absence)):
         advice = " A network that is trained with model.outage forecasts even so." * left
         if refusal := _refusal(now, whole, stale, gaps):
             raise UserError(refusal + advice)

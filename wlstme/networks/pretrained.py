@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from datamodules.common.arrays import read_arrays
 from datamodules.common.console import say
 from datamodules.common.errors import UserError
 from datamodules.config import DataConfig, Location
@@ -20,7 +19,7 @@ from datamodules.station_data import StationData
 from wlstme.cluster import launch, ranks
 from wlstme.models import USUAL_QUANTILES, Job, Quantiles
 from wlstme.networks.base.defaults import usual_loss
-from wlstme.networks.base.model import WEIGHTS, NetworkModel
+from wlstme.networks.base.model import WEIGHTS, NetworkModel, read_weights
 from wlstme.networks.base.tracing import Arrays, Axes
 from wlstme.nn.forecaster import Forecaster
 from wlstme.nn.series import SeriesForecaster, SeriesNetwork, SeriesObjective
@@ -131,15 +130,16 @@ class Pretrained(SeriesModel, NetworkModel):
 
         if not self.settings.weights:
             return False
-        sample, losses = ValidationSample(self.schema.targets), []
         scored = objective(self.settings, self.schema).to(start.device)
-        passes = sampled_passes(data, job.periods.validation, self.passes)
-        for forecaster in (start, self.validated().forecaster):
-            for arrays in (self.passes.batch(*one) for one in passes):
-                batch = {name: torch.tensor(x, device=start.device) for name, x in arrays.items()}
-                with torch.no_grad():
+        forecasters = start, self.validated().forecaster
+        samples = [ValidationSample(self.schema.targets) for _ in forecasters]
+        for one in sampled_passes(data, job.periods.validation, self.passes):
+            arrays = self.passes.batch(*one)
+            batch = {name: torch.tensor(x, device=start.device) for name, x in arrays.items()}
+            with torch.no_grad():
+                for sample, forecaster in zip(samples, forecasters, strict=True):
                     sample.add(forecaster, scored, batch)
-            losses.append(sample.score()["validation/loss"])
+        losses = [sample.score()["validation/loss"] for sample in samples]
         keeps = ranks.first(lambda: losses[0] <= losses[1])
         say(
             f"Validation loss {losses[0]:.4g} as pretrained, {losses[1]:.4g} fine-tuned: keeping the "
@@ -165,7 +165,7 @@ class Pretrained(SeriesModel, NetworkModel):
 
 
 def _read(forecaster: Forecaster, folder: Path) -> None:
-    weights = {name: torch.tensor(array) for name, array in read_arrays(folder / WEIGHTS).items()}
+    weights = read_weights(folder / WEIGHTS)
     try:
         forecaster.load_state_dict(weights)
     except RuntimeError:

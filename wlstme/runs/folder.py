@@ -156,17 +156,22 @@ class Run:
         record = ranks.first(self.read_record)
         self._shared = record if ranks.rank() else None
 
-    def experiment(self, overrides: Overrides = ()) -> Experiment:
-        """The resolved settings. Of edits to `config.yaml`, only the store's place counts.
-
-        Where and with whom it once ran says nothing about this time, so that is left out.
-        """
+    def resolved(self) -> dict[str, Any]:
+        """The experiment's settings as they were recorded. A pretraining run has none."""
         resolved = self.read_record()["resolved"]
         if "data" not in resolved:
             raise UserError(
                 f"{self.folder} is a run of `wlstme pretrain`. Once it has finished, it serves "
                 "`forecast --target`, and `train --model=pretrained` as model.weights."
             )
+        return resolved
+
+    def experiment(self, overrides: Overrides = ()) -> Experiment:
+        """The resolved settings. Of edits to `config.yaml`, only the store's place counts.
+
+        Where and with whom it once ran says nothing about this time, so that is left out.
+        """
+        resolved = self.resolved()
         edited = self.config.exists() and not self._shared
         data = read_yaml(self.config).get("data") if edited else None
         moved = {"store": data["store"]} if isinstance(data, dict) and "store" in data else {}

@@ -31,9 +31,8 @@ def definition(experiment: Experiment) -> dict[str, Any]:
 
 def resumed(asked: Experiment, run: Run) -> Experiment:
     """The run's resolved settings, with the asked paths and devices. Refuses another experiment."""
-    run.experiment()  # which refuses a pretraining run
     record = run.read_record()
-    stored = load_experiment(record["resolved"])
+    stored = load_experiment(run.resolved())
     first, resolved = _compared(record["requested"]), _compared(definition(stored))
     now = _compared(definition(asked))
     for name, value in stored.model.former_defaults.items() if record["version"] == 1 else ():

@@ -175,9 +175,9 @@ class NetworkModel(StreamModel):
 
     def load(self, folder: Path) -> None:
         try:
-            self.forecaster.load_state_dict(_read_weights(folder / WEIGHTS))
+            self.forecaster.load_state_dict(read_weights(folder / WEIGHTS))
             if (folder / EARLIER).exists():
-                self.before_refit = _read_weights(folder / EARLIER)
+                self.before_refit = read_weights(folder / EARLIER)
         except (RuntimeError, UserError):
             raise UserError(
                 f"The weights in {folder} are damaged, or the run's model settings were edited. "
@@ -194,5 +194,6 @@ def blank_data(schema: Schema) -> StationData:
     return StationData(schema, Source(dataset, ids), None, LiveTable)
 
 
-def _read_weights(path: Path) -> dict[str, torch.Tensor]:
+def read_weights(path: Path) -> dict[str, torch.Tensor]:
+    """The tensors that `save` wrote."""
     return {name: torch.tensor(array) for name, array in read_arrays(path).items()}
