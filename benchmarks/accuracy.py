@@ -10,23 +10,23 @@ A broken run resumes in runs/TASK/. `--models` with no name only prints the tabl
 
 import argparse
 import json
-import math
 import resource
 import subprocess
 import sys
+import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import wlstme
+from benchmarks.sample import ISSUES, Sample
 from datamodules.common.files import write_json
-from datamodules.schema import fitting
-from datamodules.splits import periods_of
 from wlstme.cluster import launch
 from wlstme.evaluation.results import Results
 from wlstme.runs.config import load_experiment
-from wlstme.runs.folder import Run
+from wlstme.runs.folder import Run, current_commit
 
 TOP = Path(__file__).parents[1]
 KEPT = TOP / "benchmarks/accuracy.json"
@@ -41,7 +41,6 @@ NETWORKS = ["graph-wavenet", "stid", "staeformer", "pm25-gnn"]
 NETWORK_TASKS = ["beijing-hourly-past", "taiwan-daily-known", "losloop", "china"]
 FLU_LEADS = [3, 5, 10, 15]
 ONE_SEED_SECONDS = 300
-CHRONOS_ISSUES = 60
 MONTHLY_SHARE = 0.25
 """Of the first month's steps, for each later month."""
 
@@ -72,14 +71,8 @@ def measured(task, name, *overrides):
         if task.startswith("flu"):
             by_lead = Results(out / "test").table("lead").set_index("lead")[score]
             entry["by_lead"] = by_lead[FLU_LEADS].tolist()
-        if experiment.data.target_history and name.startswith(("wlstme-", "gbm", "chronos")):
-            every = chronos_spacing(task)
-            few = (
-                wlstme.evaluate(out, None, {"evaluation.every": every})
-                if name != "chronos"
-                else out / "test"
-            )
-            entry |= {"every": every, "spaced": scores_of(few)[score]}
+        if experiment.data.target_history and name.startswith(("wlstme-", "gbm")):
+            entry["sampled"] = sample(task).error(sample(task).of_run(Run(out)), score)
         keep(task, name, entry, out)
     return kept()[task][name]
 
@@ -114,20 +107,27 @@ def kept():
     return json.loads(KEPT.read_text()) if KEPT.exists() else {}
 
 
-def keep(task, name, entry, out):
-    on_gpu = Run(out).load_model().distributed and launch.device({}).type == "cuda"
-    entry |= {"device": "GPU" if on_gpu else "CPU"}
-    entry |= {"commit": (Run(out).read_record()["commit"] or "")[:7]}
+def keep(task, name, entry, out=None):
+    """`out` is the run, if one was trained."""
+    on_gpu = launch.device({}).type == "cuda" and (not out or Run(out).load_model().distributed)
+    commit = Run(out).read_record()["commit"] if out else current_commit()
+    entry |= {"device": "GPU" if on_gpu else "CPU", "commit": (commit or "")[:7]}
     write_json(KEPT, kept() | {task: kept().get(task, {}) | {name: entry}})
 
 
-def chronos_spacing(task):
-    """Steps between its issue times, with no factor in common with a day or a week."""
-    data = fitting.resolve(load_experiment(TASKS[task], ()).data)
-    clock = fitting.open_source(data).clock
-    steps = sum(b - a for a, b in periods_of(data.split, clock).test.ranges)
-    every = max(steps // CHRONOS_ISSUES, 1)
-    return next(n for n in range(every, 2 * every + 9) if math.gcd(n, 7 * clock.per_day) == 1)
+@cache
+def sample(task):
+    """Chronos-2 reads the target and the `future` inputs. Each `past` one would cost as much again."""
+    return Sample(TASKS[task], ISSUES, "--data.past=[]")
+
+
+def chronos(task):
+    if "chronos" not in kept().get(task, {}):
+        cases, began = sample(task), time.process_time()
+        found = cases.chronos(Path("runs", task, "chronos.npy"))
+        entry = {"sampled": cases.error(found, SCORES.get(task, "mae"))}
+        entry |= {"coverage": cases.held(found), "seconds": round(time.process_time() - began)}
+        keep(task, "chronos", entry)
 
 
 def measure(task, model, seeds, budget, overrides):
@@ -144,8 +144,7 @@ def measure(task, model, seeds, budget, overrides):
             monthly(task, overrides)
     elif model == "chronos":
         if data.target_history:
-            every = f"--evaluation.every={chronos_spacing(task)}"
-            measured(task, model, "--model=chronos", every, *overrides)
+            chronos(task)
     elif model not in NETWORKS or task in NETWORK_TASKS:
         squared = SCORES.get(task) in ("rmse", "median_nse")
         loss = "nse" if task == "camels531" else "mse" if squared else "mae"
@@ -165,13 +164,8 @@ def row(task, runs):
         if not name.startswith(("wlstme-", "gbm", "chronos"))
     ]
     held = [run["coverage"] for run in ours if run["coverage"]]
-    spaced = {
-        name: [
-            run["spaced"] for key, run in runs.items() if key.startswith(name) and "spaced" in run
-        ]
-        for name in ("wlstme-", "gbm")
-    }
-    versus = [np.mean(one) for one in spaced.values() if one] if "chronos" in runs and ours else []
+    compared = [ours, [runs["gbm"]] if "gbm" in runs else []] if "chronos" in runs and ours else []
+    versus = [np.mean([run["sampled"] for run in some]) for some in compared if some]
     return [
         task,
         SCORES.get(task, "mae").replace("_", " ").upper().replace("MEDIAN", "median"),
@@ -180,7 +174,7 @@ def row(task, runs):
         max((run["seconds"] for run in ours), default=""),
         f"{np.mean(held):.1%}" if held else "",
         f"{runs['gbm']['score']:.4g}" if "gbm" in runs else "",
-        "; ".join(f"{score / runs['chronos']['score']:.2f}" for score in versus),
+        "; ".join(f"{score / runs['chronos']['sampled']:.2f}" for score in versus),
         "; ".join(others),
     ]
 

@@ -36,10 +36,11 @@ def small_plume(monkeypatch):
 def test_no_script_lacks_a_test():
     scripts = {path.stem for path in (CHECKOUT / "benchmarks").glob("[a-z]*.py")}
     tested = re.findall(r'script\(\s*"(\w+)"', Path(__file__).read_text())
-    assert scripts == {*tested, "peer", "rivals"}
+    assert scripts == {*tested, "peer", "rivals", "sample"}
 
 
-def test_accuracy_and_ablation(script, stores, tmp_path):
+def test_accuracy_and_ablation(script, stores, tmp_path, small_chronos, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(Chronos, "folder", small_chronos)
     task, kept = "taiwan-daily-known", tmp_path / "accuracy.json"
     stores(task)
     output = script(
@@ -51,12 +52,13 @@ def test_accuracy_and_ablation(script, stores, tmp_path):
         "wlstme",
         "gbm",
         "stid",
+        "chronos",
         KEPT=kept,
-        CHRONOS_ISSUES=4,
+        ISSUES=4,
     )
-    assert shows(output, f"| {task} | MAE | **#** | 1 | # | #% | # |  | stid # (# s) |")
+    assert shows(output, f"| {task} | MAE | **#** | 1 | # | #% | # | #; # | stid # (# s) |")
     entry = json.loads(kept.read_text())[task]["wlstme-0"]
-    assert entry["every"] > 1 and entry["spaced"] != entry["score"]
+    assert entry["sampled"] != entry["score"]
     assert shows(
         script("ablation", task, "--parts", "no-level").replace("+", ""), "no-level | #% |"
     )

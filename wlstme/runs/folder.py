@@ -113,7 +113,7 @@ class Run:
             "version": RUN_VERSION,
             "id": secrets.token_hex(6),
             "wlstme": __version__,
-            "commit": _commit(),
+            "commit": current_commit(),
             "requested": requested,
         }
         self._describe(record | {"schema": schema.to_json()}, experiment)
@@ -244,7 +244,7 @@ def _contents(folder: Path) -> dict[Path, bytes]:
     return {path.relative_to(folder): hashlib.sha256(path.read_bytes()).digest() for path in files}
 
 
-def _commit() -> str | None:
+def current_commit() -> str | None:
     """The commit of this code, if it runs from a checkout. `-dirty` marks changes since."""
     checkout = Path(__file__).parents[2]
     if not ((checkout / ".git").exists() and shutil.which("git")):
