@@ -1,18 +1,20 @@
 """Orthogonalised steps."""
 
 import numpy as np
+import pytest
 import torch
 
 import wlstme
 from wlstme.training.muon import MOMENTUM, STEP_SIZE, Muon
 
 
-def test_a_step_follows_the_gradient_with_even_singular_values():
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_step_follows_the_gradient_with_even_singular_values(mixed):
     random = torch.Generator().manual_seed(0)
     weights, gradient = torch.zeros(1_000), torch.randn(1_000, generator=random)
     tall, wide = torch.arange(320).view(20, 16), torch.arange(400, 720).view(16, 20)
     gradient[tall] *= torch.logspace(0, -1, 16)
-    given, muon = gradient.clone(), Muon([tall, wide])
+    given, muon = gradient.clone(), Muon([tall, wide], mixed)
     muon.step(weights, gradient, torch.tensor(0.5))
     for places in (tall, wide):
         left, _, right = torch.linalg.svd(given[places], full_matrices=False)

@@ -81,7 +81,9 @@ class StreamModule(LightningModule):
         clip_norm = CLIP_NORM / len(self.forecaster.members) ** 0.5
         if self.chosen.gradient_clip_val is not None:
             clip_norm = self.chosen.gradient_clip_val or math.inf
-        self.optimizer = FlatOptimizer(self.forecaster, self.average, self.settings, clip_norm)
+        self.optimizer = FlatOptimizer(
+            self.forecaster, self.average, self.settings, clip_norm, self.mixed
+        )
         return self.optimizer
 
     def on_train_start(self) -> None:

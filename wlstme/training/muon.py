@@ -27,7 +27,8 @@ def suits_muon(name: str, weight: Tensor) -> bool:
 class Muon:
     """Steps some matrices of a flat tensor, given as the positions of their values in it."""
 
-    def __init__(self, matrices: Sequence[Tensor]) -> None:
+    def __init__(self, matrices: Sequence[Tensor], mixed: bool) -> None:
+        self.dtype = torch.bfloat16 if mixed else torch.float32
         by_shape = defaultdict(list)
         for places in matrices:
             wide = places if places.shape[0] <= places.shape[1] else places.T
@@ -39,7 +40,8 @@ class Muon:
         """It uses their gradients up, so that the optimiser that follows only decays them."""
         for places, momentum in zip(self.places, self.momenta, strict=True):
             own, flat = gradient.take(places), places.flatten()
-            step = orthogonalised(own.lerp(momentum.lerp_(own, 1 - MOMENTUM), MOMENTUM))
+            ahead = own.lerp(momentum.lerp_(own, 1 - MOMENTUM), MOMENTUM)
+            step = orthogonalised(ahead.to(self.dtype)).float()
             size = rate * -STEP_SIZE * places.shape[2] ** 0.5
             weights.index_add_(0, flat, (step * size).flatten())
             gradient.index_fill_(0, flat, 0)

@@ -25,7 +25,12 @@ class FlatOptimizer(torch.optim.Optimizer):
     flat tensors. Gradients add up in `sums`, which ends with the summed loss and its count."""
 
     def __init__(
-        self, network: nn.Module, average: nn.Module, settings: NetworkSettings, clip_norm: float
+        self,
+        network: nn.Module,
+        average: nn.Module,
+        settings: NetworkSettings,
+        clip_norm: float,
+        mixed: bool,
     ) -> None:
         adam, everything = settings.optimiser == "adamw", list(network.parameters())
         by_shape = [[w for w in everything if (w.ndim > 1) == wide] for wide in (True, False)]
@@ -60,7 +65,7 @@ class FlatOptimizer(torch.optim.Optimizer):
             names = {weight: name for name, weight in network.named_parameters()}
             places = _views(torch.arange(len(self.flat), device=self.flat.device), self.weights)
             chosen = zip(self.weights, places, strict=True)
-            self.muon = Muon([at for w, at in chosen if suits_muon(names[w], w)])
+            self.muon = Muon([at for w, at in chosen if suits_muon(names[w], w)], mixed)
         self._replay: cuda_graph.Work | None = None
         self._may_record = cuda_graph.can_record(self.flat.device)
 
