@@ -36,7 +36,10 @@ class WlstmeSettings(NetworkSettings):
     means over up to a year. Default: a pilot decides."""
     modulate: bool | None = None
     """Let each station's embedding and attributes scale its inputs. Default: without the targets'
-    history, where nothing else tells how a station responds."""
+    history, where nothing else tells how a station responds, and for a long daily record."""
+    frequencies: int | None = Field(None, ge=0, le=64)
+    """Also read each input as sines and cosines at this many learned frequencies, which sharpens
+    thresholds. Default: 4 without the targets' history, unless the record is short; else 0."""
     quantiles: Quantiles = Field([0.05, 0.25, 0.5, 0.75, 0.95])
     """Levels of the quantiles to predict."""
     members: int | None = Field(None, ge=1, le=32)
@@ -120,6 +123,7 @@ class Wlstme(NetworkModel):
             sizes,
             **layers,
             modulate=bool(settings.modulate),
+            frequencies=settings.frequencies or 0,
             outages=bool(settings.outage),
             layers=settings.layers or 2,  # runs from before this setting have none
             slopes=self.schema.scaled_slopes if settings.regression else None,

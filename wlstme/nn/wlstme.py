@@ -8,6 +8,7 @@ from wlstme.nn.changes import ANOMALY, enlarged, step_gain
 from wlstme.nn.fusion import Baseline, SeasonalAttention, WeatherDecoder, WeatherStep, weather_gaps
 from wlstme.nn.lstm import StatefulLstm
 from wlstme.nn.network import Inputs, Network, Outputs, Sizes
+from wlstme.nn.periodic import PeriodicEmbedding
 from wlstme.nn.weighting import NeighbourWeighting
 
 EMBEDDING, WIDE_EMBEDDING = 8, 32
@@ -34,6 +35,7 @@ class WlstmeNetwork(Network):
         outages: bool = False,
         layers: int = 2,
         slopes: list[list[float]] | None = None,
+        frequencies: int = 0,
     ) -> None:
         super().__init__()
         self.sizes, self.dropout, layout = sizes, dropout, sizes.layout
@@ -52,7 +54,7 @@ class WlstmeNetwork(Network):
         self.out.weight.data *= 0.1
         nn.init.zeros_(self.out.bias)
         self.baseline = Baseline(sizes, slopes)
-        self.step = self.decoder = self.modulation = self.gate = None
+        self.step = self.decoder = self.modulation = self.gate = self.periodic = None
         if layout.weather and layout.leads == 1:
             self.step = WeatherStep(sizes, fusion, outages)
         if layout.weather and layout.leads > 1:
@@ -69,6 +71,8 @@ class WlstmeNetwork(Network):
             )
             self.gate = nn.Linear(fusion, fusion)
             self.memory.remember(SLOWEST_GATE)
+        if frequencies and layout.values:
+            self.periodic = PeriodicEmbedding(layout.values, frequencies, hidden)
         self.state_size, self.summary_size = self.memory.state_size, fusion
         self.noise_size = hidden + fusion
 
@@ -125,7 +129,8 @@ class WlstmeNetwork(Network):
             regional_changes = enlarged(regional[..., layout.changes] + changes, gain)
             parts += [regional[..., : layout.values], regional_changes, weighted]
             slope = weighted[..., -2:].detach()
-        return self.encode(torch.cat(parts, dim=-1)), slope
+        encoded = self.encode(torch.cat(parts, dim=-1))
+        return (encoded + self.periodic(parts[0]) if self.periodic else encoded), slope
 
     def _dropped(self, values: Tensor, noise: Tensor) -> Tensor:
         """Dropout with one mask for a stream's stations, whose independent masks would cancel."""

@@ -22,7 +22,7 @@ from wlstme.training.checkpoints import Refit, averaged_weights, read_checkpoint
 
 LEAST_SHARE = 0.5
 """A warm start that fills less of the weights than this is taken for a mistake."""
-LAYERS = ("hidden", "heads", "fusion", "modulate", "outage", "layers", "regression")
+LAYERS = ("hidden", "heads", "fusion", "modulate", "outage", "layers", "regression", "frequencies")
 """Settings that shape the weights, and would otherwise follow the data."""
 
 
@@ -33,7 +33,7 @@ def aligned(
     meet the ones they know, and its features and layers, which otherwise follow the data's size."""
     checkpoint, earlier = _earlier(start)
     stored = checkpoint["hyper_parameters"]["model"]
-    then = {"modulate": False, "outage": 0.0, "layers": 2, "regression": False}
+    then = {"modulate": False, "outage": 0.0, "layers": 2, "regression": False, "frequencies": 0}
     then |= earlier.features.model_dump()
     then |= {key: stored[key] for key in (*LAYERS, "neighbours") if stored.get(key) is not None}
     now = settings.model_copy(

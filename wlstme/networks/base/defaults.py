@@ -17,8 +17,11 @@ SMALL_BATCH, LARGE_BATCH, AMPLE_BATCH = 336, 1_200, 4_096
 call for no more than `AMPLE_BATCH`, though a budget may buy it."""
 BATCH_VALUES = 250_000
 """The most forecasts times leads in a batch, which bounds its memory at any horizon."""
+LONE_STREAMS, LONGEST = 24, 128
+"""Streams of one station each: the fewest in a batch, and the most time steps of each."""
 RATE = 7e-3
 OUTAGE = 0.05
+FREQUENCIES = 4
 INTERMITTENT = 0.5
 """A target with this share of zeros has a median of zero, which `mae` would forecast for ever."""
 
@@ -60,6 +63,7 @@ def with_defaults(
     needed = decay if settings.weight_decay is None else min(decay, settings.weight_decay)
     caution = max(needed - budget.LEAST_DECAY, 0) / (1 - budget.LEAST_DECAY)
     wider = 1 if batch > LARGE_BATCH else 2
+    many_days = schema.clock.per_day == 1 and decay == budget.LEAST_DECAY
     found = schema.features.model_dump()
     found |= _streams(settings, data, batch, bool(decoded), ranks, caution > 0)
     found |= {
@@ -77,7 +81,8 @@ def with_defaults(
         "dropout": round(0.1 + 0.2 * caution, 2),
         "loss": usual_loss(schema),
         "regression": caution > 0 and any(limits.slopes for limits in schema.shifts.values()),
-        "modulate": not schema.target_history,
+        "modulate": many_days or not schema.target_history,
+        "frequencies": 0 if schema.target_history or caution else FREQUENCIES,
         "outage": OUTAGE if decoder and schema.target_history and schema.inputs[1:] else 0.0,
     }
     return settings.model_copy(update={key: found[key] for key in blank & set(found)})
@@ -108,6 +113,12 @@ def _streams(
     """How a batch is cut. Interleaved sets of streams speed up learning, which small data answer
     by overfitting, the more so the more inputs tell their times apart."""
     schema, stations = data.schema, len(data.graph.ids)
+    if not (schema.features.neighbours or schema.target_history):
+        # Nothing is shared between stations, and what a state stores is learned over long pieces.
+        length = settings.length or max(min(batch // LONE_STREAMS, LONGEST), 1)
+        patch = max(map(len, data.graph.patches(settings.patch or 1)))
+        streams = max(round(batch / (patch * length)), 4, ranks)
+        return {"length": length, "patch": patch, "streams": streams, "turns": 8}
     few = stations <= MANY_STATIONS
     hourly = schema.clock.per_day > 1 and schema.target_history
     alone = hourly and len(schema.inputs) == len(schema.targets) and not short
@@ -115,8 +126,6 @@ def _streams(
     length = settings.length or (8 if alone else _length(schema, batch, decodes, interleaves))
     # Small patches vary a batch in time, but on a large network they are mostly halo.
     patch = max(min(batch // length // 20, 24), min(stations // 4, batch // length // 3), 13)
-    if not (schema.features.neighbours or schema.target_history):
-        patch = 2
     patch = min(patch, max(BATCH_VALUES // (4 * length * len(schema.leads)), 1))
     patch = max(map(len, data.graph.patches(settings.patch or patch)))
     return {
