@@ -80,10 +80,12 @@ def test_a_bundle_needs_neither_torch_nor_its_run_nor_the_users_code(plume_confi
         ("wlstme-paper", {"targets": ["PM2.5", "RAIN"], "past": []}),
         ("lstme", {"past": ["TEMP", "wind_u", "wind_v"], "future": [], "horizon": 1}),
         ("lstm", {"target_history": False, "horizon": 0}),
+        ("wlstme", {"target_history": False, "horizon": 0}),
     ],
 )
 def test_every_network_exports(plume_config, store, tmp_path, name, data):
     model = {"name": name, "hidden": 8, "steps": 4, "checks": 1, "warm_up": 12}
+    model |= {"frequencies": 2} if name == "wlstme" else {}
     run = tiny_run(plume_config, tmp_path / "run", model, **data)
     assert_matches_test_period(wlstme.export(run, tmp_path / "bundle"), run, store, [0, 77])
 

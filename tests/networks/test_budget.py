@@ -82,6 +82,24 @@ def test_only_a_short_record_is_held_back(network, untrained):
     assert short.rate < long.rate and long.muon and not short.muon
 
 
+@pytest.mark.parametrize(
+    ("unit", "steps", "history", "modulated", "periodic"),
+    [
+        ("D", 9_000, True, True, False),
+        ("D", 600, True, False, False),
+        ("h", 12_000, True, False, False),
+        ("D", 9_000, False, True, True),
+        ("D", 600, False, True, False),
+    ],
+)
+def test_layers_follow_the_record(network, untrained, unit, steps, history, modulated, periodic):
+    times = network.time.values[0] + np.arange(steps).astype(f"m8[{unit}]")
+    record = network.isel(time=np.arange(steps) % 600).assign_coords(time=times)
+    asked = {"data.target_history": history, "data.horizon": 1, "data.split.validation": 0.9}
+    member = untrained(record, asked | {"data.split.test": 0.95})[2].forecaster.members[0]
+    assert (bool(member.modulation), bool(member.periodic)) == (modulated, periodic)
+
+
 def test_a_short_record_starts_from_a_regression_on_the_weather(network, untrained):
     network["tmin"] = (0.8 * network["TEMP"] - 3).drop_attrs()
 

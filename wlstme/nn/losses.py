@@ -87,10 +87,10 @@ class Objective(nn.Module):
                 values.index_select(1, spread_at)[:, :, None]
                 for values in (targets, scaled.level, weights)
             )
-            under = units.scaled(observed, level) - scaled.quantiles
-            slopes = (under.detach().sign() * 0.5 + (self.levels - 0.5)) * counted
-            share = QUANTILE_WEIGHT / len(self.levels) * targets.shape[1] / under.shape[2]
-            total = total + (under * slopes).sum() * share
+            over = scaled.quantiles - units.scaled(observed, level)
+            share = QUANTILE_WEIGHT / len(self.levels) * targets.shape[1] / over.shape[2]
+            slopes = over.detach().sign().add_(1 - 2 * self.levels).mul_(counted * (share / 2))
+            total = total + (over * slopes).sum()
         total = total / len(scaled.point)
         return total if scaled.auxiliary is None else total + scaled.auxiliary * weights.sum()
 
