@@ -100,7 +100,8 @@ class Streams:
 
     def stretch(self, streams: int) -> int:
         """The most chunks that a stream reads at once, on a rank with this many streams."""
-        chunk = streams * self.plan.turns * self.nodes * self.plan.length * self.width
+        plan = self.plan
+        chunk = streams * plan.turns * plan.length * (self.nodes * self.width + plan.noise)
         return min(max(HELD_VALUES // chunk, 1), self.episode)
 
     def _walk(self, stream: int, done: int, most: int, reader: Executor | None) -> Iterator[Chunk]:

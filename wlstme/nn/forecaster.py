@@ -1,6 +1,5 @@
 """A whole forecaster: windows in, forecasts in the targets' own units out."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -97,7 +96,8 @@ class Forecaster(nn.Module):
         )
         self.outage = Outage(sizes.layout)
         self.state_size = sum(member.state_size for member in members)
-        self.noise_size = sum(member.noise_size for member in members)
+        # Members share their dropout masks, which is harmless, as their units are unrelated.
+        self.noise_size = members[0].noise_size
 
     @property
     def device(self) -> torch.device:
@@ -143,13 +143,8 @@ class Forecaster(nn.Module):
             inputs, level = self.prepared(self.outage(batch) if "outage" in batch else batch)
         if state is None:
             state = level.new_zeros(level.shape[0], self.state_size)
-        count = len(self.members)
-        noisy = self.noise_size and inputs.noise is not None
-        noises = inputs.noise.chunk(count, 2) if noisy else [None] * count
-        results = [
-            member(_with_noise(inputs, noise), own)
-            for member, noise, own in zip(self.members, noises, state.chunk(count, 1), strict=True)
-        ]
+        states = state.chunk(len(self.members), 1)
+        results = [member(inputs, own) for member, own in zip(self.members, states, strict=True)]
         point = torch.stack([result.forecast.float() for result in results])
         spreads = [
             spread(_at(result.summary, spread_at), _at(result.forecast.detach(), spread_at).float())
@@ -160,13 +155,6 @@ class Forecaster(nn.Module):
         extras = [result.auxiliary for result in results if result.auxiliary is not None]
         auxiliary = torch.stack(extras).float().mean() if extras else None
         return Scaled(point, quantiles, level[..., None], auxiliary), after
-
-
-def _with_noise(inputs: Any, noise: Tensor | None) -> Any:
-    """One member's inputs. Unlike `replace`, a copy shares what `Inputs.once` has derived."""
-    own = copy.copy(inputs)
-    object.__setattr__(own, "noise", noise)
-    return own
 
 
 def _at(values: Tensor, issues: Tensor | None) -> Tensor:

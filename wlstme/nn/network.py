@@ -75,7 +75,7 @@ class Inputs:
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def once(self, key: Hashable, derive: Callable[[], T]) -> T:
-        """What `derive` makes of these inputs, without weights or noise. Members share it."""
+        """What `derive` makes of these inputs, without weights. Members share it."""
         if key not in self._derived:
             self._derived[key] = derive()
         return self._derived[key]

@@ -77,7 +77,7 @@ class WlstmeNetwork(Network):
         self.noise_size = hidden + fusion
 
     def forward(self, inputs: Inputs, state: Tensor) -> Outputs:
-        hidden, noise = self.hidden, inputs.noise
+        hidden = self.hidden
         first = inputs.history.shape[1] - inputs.last.shape[1]
         encoded, slope = self._encode(inputs)
         station = torch.cat([self.identity(inputs.identity), inputs.static], dim=1)
@@ -88,9 +88,7 @@ class WlstmeNetwork(Network):
                 encoded * (1 + own[..., :hidden]),
                 offset + own[..., hidden : 2 * hidden],
             )
-        encoded = silu(encoded + offset)
-        if noise is not None:
-            encoded = self._dropped(encoded, noise[..., :hidden])
+        encoded = self._dropped(silu(encoded + offset), inputs, 0)
         remembered, state = self.memory(encoded, state)
         fused = self.fuse(torch.cat([remembered, encoded], dim=-1)[:, first:])
         forecast = self.baseline(inputs)
@@ -102,8 +100,7 @@ class WlstmeNetwork(Network):
         summary = silu(fused + own[..., 2 * hidden :] if self.modulation else fused)
         if self.gate:
             summary = summary * (1 + self.gate(summary))
-        if noise is not None:
-            summary = self._dropped(summary, noise[..., hidden:])
+        summary = self._dropped(summary, inputs, hidden)
         forecast = forecast + self.out(summary).unflatten(2, self.sizes.forecast)
         if self.seasons:
             forecast = forecast + self.seasons(inputs, summary)
@@ -132,7 +129,15 @@ class WlstmeNetwork(Network):
         encoded = self.encode(torch.cat(parts, dim=-1))
         return (encoded + self.periodic(parts[0]) if self.periodic else encoded), slope
 
-    def _dropped(self, values: Tensor, noise: Tensor) -> Tensor:
-        """Dropout with one mask for a stream's stations, whose independent masks would cancel."""
-        kept = ((noise >= self.dropout) / (1 - self.dropout)).to(values.dtype)
+    def _dropped(self, values: Tensor, inputs: Inputs, first: int) -> Tensor:
+        """Dropout by the noise from number `first` on. A stream's stations have one mask, as
+        independent ones would cancel."""
+        if (noise := inputs.noise) is None:
+            return values
+
+        def mask() -> Tensor:
+            own = noise[..., first : first + values.shape[2]].clone()
+            return own.ge_(self.dropout).div_(1 - self.dropout).to(values.dtype)
+
+        kept = inputs.once((WlstmeNetwork, first), mask)
         return (values.unflatten(0, (noise.shape[0], -1)) * kept[:, None]).flatten(0, 1)

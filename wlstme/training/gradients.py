@@ -78,7 +78,7 @@ class Gradients:
         batch = batch | {"targets": targets, "weights": weights}
 
         def learn(number: int) -> None:
-            own = {name: batch[name].chunk(count, -1)[number] for name in ("state", "noise")}
+            own = {"state": batch["state"].chunk(count, -1)[number]}
             losses.append(self._learn(self.forecaster.alone(number), batch | own, backward, count))
 
         if side_by_side:
