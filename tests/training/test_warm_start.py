@@ -46,7 +46,10 @@ def test_an_ensemble_of_any_size_takes_the_earlier_runs_widths(config, tmp_path)
     before = weights_by_name(first)
     after = weights_by_name(wlstme.train(config, tmp_path / "run", larger, test=False))
     for name, weight in after.items():
-        torch.testing.assert_close(weight, before[name.replace("s.2.", "s.0.")])
+        earlier = before[name.replace("s.2.", "s.0.")]
+        torch.testing.assert_close(weight, earlier, atol=1e-5 if name in before else 0.15, rtol=0)
+    repeated = after["members.2.encode.weight"] - after["members.0.encode.weight"]
+    assert repeated.abs().mean() > 1e-3
 
 
 def test_variables_in_another_order_meet_their_own_weights(config, dataset, tmp_path):

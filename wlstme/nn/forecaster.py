@@ -96,7 +96,7 @@ class Forecaster(nn.Module):
         )
         self.outage = Outage(sizes.layout)
         self.state_size = sum(member.state_size for member in members)
-        # Members share their dropout masks, which is harmless, as their units are unrelated.
+        # Members share their dropout masks, so they must differ by their first weights.
         self.noise_size = members[0].noise_size
 
     @property

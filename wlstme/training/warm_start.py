@@ -22,6 +22,9 @@ from wlstme.training.checkpoints import Refit, averaged_weights, read_checkpoint
 
 LEAST_SHARE = 0.5
 """A warm start that fills less of the weights than this is taken for a mistake."""
+PERTURBATION = 0.1
+"""A repeated member is moved by this share of how two fresh ones differ. An exact copy would see
+the same batches and dropout, and stay a copy."""
 LAYERS = ("hidden", "heads", "fusion", "modulate", "outage", "layers", "regression", "frequencies")
 """Settings that shape the weights, and would otherwise follow the data."""
 
@@ -64,7 +67,7 @@ def start_warm(forecaster: Forecaster, schema: Schema, job: Job) -> None:
         if (refit := Refit.of(checkpoint)) and _overlap(learned, job.periods.validation):
             weights = refit.validated  # or this run would validate and calibrate in-sample
     wanted = forecaster.state_dict()
-    given = _by_member(weights, checkpoint["hyper_parameters"]["model"]["members"], list(wanted))
+    given = _by_member(weights, checkpoint["hyper_parameters"]["model"]["members"], wanted)
     for name, layer in forecaster.named_modules():
         by_station = isinstance(layer, torch.nn.Embedding) and layer.num_embeddings == len(same) + 1
         if by_station and len(given.get(f"{name}.weight", ())) == len(earlier.stations.ids) + 1:
@@ -118,11 +121,16 @@ def _columns(schema: Schema) -> dict[str, list[str]]:
 
 
 def _by_member(
-    weights: dict[str, torch.Tensor], count: int, names: list[str]
+    weights: dict[str, torch.Tensor], count: int, fresh: dict[str, torch.Tensor]
 ) -> dict[str, torch.Tensor]:
-    """The earlier weights under these names. A larger ensemble takes the earlier members in turn."""
-    theirs = {n: re.sub(r"\d+", lambda k: str(int(k[0]) % count), n, count=1) for n in names}
-    return {name: weights[other] for name, other in theirs.items() if other in weights}
+    """The earlier weights under the names of these fresh ones. A larger ensemble takes the earlier
+    members in turn."""
+    theirs = {n: re.sub(r"\d+", lambda k: str(int(k[0]) % count), n, count=1) for n in fresh}
+    given = {name: weights[other] for name, other in theirs.items() if other in weights}
+    for name, weight in given.items():
+        if name != theirs[name] and weight.ndim > 1 and weight.shape == fresh[name].shape:
+            given[name] = weight + PERTURBATION * (fresh[name] - fresh[theirs[name]])
+    return given
 
 
 def _earlier(given: Path) -> tuple[dict[str, Any], Schema]:
