@@ -172,3 +172,13 @@ def test_a_target_that_is_mostly_zero_gets_a_reliable_chance_of_more(trained, ne
     assert len(usual) > 1
     np.testing.assert_allclose(usual["probability"], usual["frequency"], atol=0.15)
     assert not (stored["x_p_above_1"] > stored["x_p_above_0"]).any()
+
+
+def test_quantiles_are_zero_up_to_the_chance_of_nothing():
+    rain = TargetCalibration([0, None], [Event("above", 0.0)], occurrence=[[0, 1], [0.2, 0.6]])
+    quantiles = np.array([[0.001, 0.002, 0.003], [1, 2, 3]]).reshape(1, 1, 2, 3)
+    found, chances = Uncertainty([0.25, 0.5, 0.9], {"x": rain}).apply(
+        "x", quantiles[..., 1], quantiles
+    )
+    np.testing.assert_allclose(chances["p_above_0"].ravel(), [0.2, 0.6], atol=0.01)
+    np.testing.assert_allclose(found.ravel(), [0, 0, 0.003, 0, 2, 3], rtol=1e-6)

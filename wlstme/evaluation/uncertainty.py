@@ -211,6 +211,8 @@ class Uncertainty:
                     found = chances[f"p_{event.name}"]
                     capped = np.where(event.limit > 0, np.minimum(found, positive), positive)
                     chances[f"p_{event.name}"] = np.where(event.limit >= 0, capped, found)
+        if quantiles is not None and positive is not None:  # the lowest levels lie in the mass at 0
+            quantiles[positive[..., None] <= 1 - np.array(self.levels)] = 0
         return quantiles, chances
 
 

@@ -110,8 +110,8 @@ def _batch(schema: Schema, count: int, decodes: bool) -> int:
 def _streams(
     settings: NetworkSettings, data: StationData, batch: int, decodes: bool, ranks: int, short: bool
 ) -> dict[str, int]:
-    """How a batch is cut. Interleaved sets of streams speed up learning, which small data answer
-    by overfitting, the more so the more inputs tell their times apart."""
+    """How a batch is cut. Interleaved sets of streams speed up learning, which small data with a
+    history answer by overfitting, the more so the more inputs tell their times apart."""
     schema, stations = data.schema, len(data.graph.ids)
     if not (schema.features.neighbours or schema.target_history):
         # Nothing is shared between stations, and what a state stores is learned over long pieces.
