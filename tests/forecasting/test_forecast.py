@@ -71,10 +71,13 @@ def test_an_absent_station_is_a_silent_one_to_the_others(bundle, store, at, caps
     assert np.isfinite(silent["PM2.5_quantiles"]).all()
 
 
-def test_a_new_station_is_forecast_from_its_own_data_and_changes_no_other(bundle, store, at):
+def test_a_new_station_is_forecast_from_its_own_data_and_changes_no_other(
+    bundle, store, at, capsys
+):
     new = store.isel(station=[3]).assign_coords(station=["A"], lat=("station", [40.01]))
     found = wlstme.forecast(bundle, xr.concat([store, new], "station"), at=at)
     expected = wlstme.forecast(bundle, store, at=at)
+    assert capsys.readouterr().err.count("forecast as new stations: A.") == 1
     xr.testing.assert_allclose(found.drop_sel(station="A"), expected, atol=1e-4)
     new["PM2.5"] = new["PM2.5"] * 3
     dirty = wlstme.forecast(bundle, xr.concat([store, new], "station"), at=at)

@@ -128,6 +128,8 @@ def _note_shortcomings(now: Snapshot, whole: Source) -> None:
     held = set(stored_ids(now.schema, [now.stations[station] for station in now.stored]))
     if absent := [name for name in now.schema.stations.ids if name not in held]:
         say(f"Known from training but not in the store, so not forecast: {listing(absent)}.")
+    if new := stored_ids(now.schema, whole.stations)[len(now.schema.stations.ids) :]:
+        say(f"Not known from training, so forecast as new stations: {listing(new)}.")
 
 
 def _summary(result: xr.Dataset, now: Snapshot) -> str:
