@@ -39,6 +39,8 @@ SCORES = {"camels531": "median_nse", "gefcom14-wind": "pinball"}
 SCORES |= dict.fromkeys(["losloop", "flu-japan", "flu-regions", "australia", "seoul"], "rmse")
 NETWORKS = ["graph-wavenet", "stid", "staeformer", "pm25-gnn"]
 NETWORK_TASKS = ["beijing-hourly-past", "taiwan-daily-known", "losloop", "china"]
+UNTUNED = ["argentina", "germany-pm10", "swiss-groundwater", "gefcom14-wind"]
+"""No default was chosen on these."""
 FLU_LEADS = [3, 5, 10, 15]
 ONE_SEED_SECONDS = 300
 MONTHLY_SHARE = 0.25
@@ -72,7 +74,8 @@ def measured(task, name, *overrides):
             by_lead = Results(out / "test").table("lead").set_index("lead")[score]
             entry["by_lead"] = by_lead[FLU_LEADS].tolist()
         if experiment.data.target_history and name.startswith(("wlstme-", "gbm")):
-            entry["sampled"] = sample(task).error(sample(task).of_run(Run(out)), score)
+            points = sample(task).of_run(Run(out), median=False)
+            entry["sampled"] = sample(task).error(points, score)
         keep(task, name, entry, out)
     return kept()[task][name]
 
@@ -156,26 +159,41 @@ def measure(task, model, seeds, budget, overrides):
         measured(task, model, *alike, *overrides)
 
 
+def mean(runs, key):
+    return np.mean([run[key] for run in runs])
+
+
+def timed(run):
+    return f"{run['score']:.4g} ({run['seconds']} s{', GPU' * (run.get('device') == 'GPU')})"
+
+
+def gain(task, ours, runs):
+    """How far the seeds' mean error is under the best rival's. Chronos-2 counts on its sample."""
+    ratios = {
+        name: mean(ours, key) / runs[name][key]
+        for name in ("gbm", "chronos", *NETWORKS)
+        for key in ["sampled" if name == "chronos" else "score"]
+        if name in runs and ours and SCORES.get(task) != "median_nse"
+    }
+    best = max(ratios, key=ratios.get, default=None)
+    return f"{1 - ratios[best]:.1%}, `{best}`" if best else ""
+
+
 def row(task, runs):
-    ours = [run for name, run in runs.items() if name.startswith("wlstme-")]
-    others = [
-        f"{name} {run['score']:.4g} ({run['seconds']} s{', GPU' * (run.get('device') == 'GPU')})"
-        for name, run in runs.items()
-        if not name.startswith(("wlstme-", "gbm", "chronos"))
-    ]
-    held = [run["coverage"] for run in ours if run["coverage"]]
-    compared = [ours, [runs["gbm"]] if "gbm" in runs else []] if "chronos" in runs and ours else []
-    versus = [np.mean([run["sampled"] for run in some]) for some in compared if some]
+    ours = [run for name, run in sorted(runs.items()) if name.startswith("wlstme-")]
+    others = [name for name in runs if not name.startswith(("wlstme-", "gbm", "chronos"))]
+    compared = [ours, *([runs[name]] for name in ("gbm", "chronos") if name in runs)]
+    sampled = compared if ours and runs.keys() >= {"gbm", "chronos"} else []
     return [
-        task,
+        task + "†" * (task in UNTUNED),
         SCORES.get(task, "mae").replace("_", " ").upper().replace("MEDIAN", "median"),
-        f"**{np.mean([run['score'] for run in ours]):.4g}**" if ours else "",
-        len(ours) or "",
-        max((run["seconds"] for run in ours), default=""),
-        f"{np.mean(held):.1%}" if held else "",
-        f"{runs['gbm']['score']:.4g}" if "gbm" in runs else "",
-        "; ".join(f"{score / runs['chronos']['sampled']:.2f}" for score in versus),
-        "; ".join(others),
+        ", ".join(f"{run['score']:.4g}" for run in ours),
+        f"{mean(ours, 'seconds'):.0f}" if ours else "",
+        f"{mean(ours, 'coverage'):.1%}" if ours and ours[0]["coverage"] else "",
+        timed(runs["gbm"]) if "gbm" in runs else "",
+        ", ".join(f"{mean(some, 'sampled'):.4g}" for some in sampled),
+        gain(task, ours, runs),
+        "; ".join(f"{name} {timed(runs[name])}" for name in others),
     ]
 
 
@@ -191,8 +209,8 @@ def main(arguments=None):
     for task in args.tasks:
         for model in args.models:
             measure(task, model, args.seeds, args.budget, overrides)
-    header = ["task", "score", "`wlstme`", "seeds", "CPU-s", "90% range holds", "`gbm`"]
-    header += ["ours; `gbm` / `chronos`", "others"]
+    header = ["task", "score", "`wlstme`, by seed", "CPU-s", "90% range holds", "`gbm`"]
+    header += ["sample: `wlstme`, `gbm`, `chronos`", "gain over the best rival", "others"]
     rows = [row(task, kept()[task]) for task in args.tasks if task in kept()]
     for cells in [header, ["---"] * 2 + ["--:"] * 6 + ["---"], *rows]:
         print("|", " | ".join(map(str, cells)), "|")

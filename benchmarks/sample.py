@@ -20,14 +20,16 @@ def opened(config, *overrides):
     return experiment, StationData(schema, source)
 
 
-def forecasts(model, data, cases):
-    """The point forecast and the ends of the 90% range on (forecast, lead, 3), and the forecasts
-    per CPU-second."""
+def forecasts(model, data, cases, median=True):
+    """The 5% quantile, the median or else the point forecast, and the 95% quantile on (forecast,
+    lead, 3), and the forecasts per CPU-second."""
     began, found = time.process_time(), []
-    ends = [model.quantiles.index(level) for level in (0.05, 0.95)]
+    levels = [model.quantiles.index(level) for level in (0.05, 0.5, 0.95)]
     for t, stations in cases:
         made = model.predict(data, data.graph.tile(stations), t, t + 1)
-        found.append(np.dstack([made.point[0, :, :, 0], made.quantiles[0, :, :, 0][..., ends]]))
+        found.append(made.quantiles[0, :, :, 0][..., levels])
+        if not median:
+            found[-1][..., 1] = made.point[0, :, :, 0]
     found = np.concatenate(found, axis=1).swapaxes(0, 1)
     return found, len(found) / (time.process_time() - began)
 
@@ -63,13 +65,13 @@ class Sample:
                 np.save(kept, forecasts(model, self.data, self.cases)[0])
         return np.load(kept)
 
-    def of_run(self, run):
-        return forecasts(run.load_model(), run.open_data(), self.cases)[0]
+    def of_run(self, run, median=True):
+        return forecasts(run.load_model(), run.open_data(), self.cases, median)[0]
 
     def error(self, found, score="mae"):
-        errors = np.abs(found[..., 0] - self.observed)
+        errors = np.abs(found[..., 1] - self.observed)
         return float(np.nanmean(errors) if score == "mae" else np.nanmean(errors**2) ** 0.5)
 
     def held(self, found):
-        inside = (found[..., 1] <= self.observed) & (self.observed <= found[..., 2])
+        inside = (found[..., 0] <= self.observed) & (self.observed <= found[..., 2])
         return float(inside[np.isfinite(self.observed)].mean())

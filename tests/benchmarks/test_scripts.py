@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import wlstme
-from benchmarks import ablation, peer, throughput
+from benchmarks import ablation, accuracy, peer, throughput
 from datamodules.common.console import console
 from tests.baselines.small_chronos import small_chronos  # noqa: F401
 from tests.helpers import CHECKOUT, missing
@@ -56,7 +56,8 @@ def test_accuracy_and_ablation(script, stores, tmp_path, small_chronos, monkeypa
         KEPT=kept,
         ISSUES=4,
     )
-    assert shows(output, f"| {task} | MAE | **#** | 1 | # | #% | # | #; # | stid # (# s) |")
+    assert shows(output, f"| {task} | MAE | # | # | #% | # (# s) | #, #, # | #%, `")
+    assert shows(output, "` | stid # (# s) |")
     entry = json.loads(kept.read_text())[task]["wlstme-0"]
     assert entry["sampled"] != entry["score"]
     assert shows(
@@ -64,6 +65,18 @@ def test_accuracy_and_ablation(script, stores, tmp_path, small_chronos, monkeypa
     )
     for override in ablation.PARTS.values():
         load_experiment(f"configs/{task}.yaml", [override])
+
+
+def test_the_gain_is_over_the_closest_rival():
+    ours = [{"score": 8, "sampled": 4}, {"score": 10, "sampled": 5}]
+    rivals = {"gbm": {"score": 10, "sampled": 1}, "stid": {"score": 12}}
+    assert accuracy.gain("china", ours, rivals) == "10.0%, `gbm`"
+    assert accuracy.gain("china", ours, rivals | {"chronos": {"sampled": 4}}) == "-12.5%, `chronos`"
+
+
+def test_the_kept_results_make_a_table(script):
+    output = script("accuracy", "--models")
+    assert all(f"| {task}" in output for task in accuracy.TASKS)
 
 
 def test_forecast(script):
