@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.accuracy import SCORES, TASKS, trained
 from wlstme.runs.folder import Run
 
-CHEAP = ["beijing-daily-known", "taiwan-daily-known", "losloop", "pjm-load"]
+CHEAP = ["beijing-hourly-past", "taiwan-daily-known", "losloop", "pjm-load"]
 CHOSEN = ("steps", "long_history", "weight_decay", "logarithm", "level")
 PARTS = {
     "no-refit": "--model.refit=0",
@@ -22,7 +22,8 @@ PARTS = {
     "no-wind-on-edges": "--model.wind=false",
     "no-level": "--model.level=false",
     "no-logarithm": "--model.logarithm=false",
-    "no-hiding": "--model.hide=0",
+    "no-modulation": "--model.modulate=false",
+    "two-layers": "--model.layers=2",
 }
 
 
@@ -33,13 +34,14 @@ def column(task, parts):
         _, scores = trained(TASKS[task], Path("runs", task, name), *overrides)
         return scores[SCORES.get(task, "mae")]
 
-    ensemble, model = score("wlstme-0"), Run(Path("runs", task, "wlstme-0")).experiment().model
+    ensemble, run = score("wlstme-0"), Run(Path("runs", task, "wlstme-0"))
+    model, calm = run.experiment().model, not run.open_data().layout.wind
     alike = ["--model.members=1", *(f"--model.{key}={getattr(model, key)}" for key in CHOSEN)]
     one = score("one-member", *alike)
     cells = [f"{one:.4g}", f"{ensemble / one - 1:+.1%}"]
     for part in parts:
         key, value = PARTS[part].removeprefix("--model.").split("=")
-        absent = str(getattr(model, key)).lower() == value
+        absent = str(getattr(model, key)).lower() == value or (key == "wind" and calm)
         cells.append("" if absent else f"{score(part, *alike, PARTS[part]) / one - 1:+.1%}")
     return cells
 
