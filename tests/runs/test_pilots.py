@@ -85,6 +85,8 @@ def test_two_ranks_pilot_like_one(with_pilots, tmp_path):
         ("level", [0.7, 1.01], False),
         ("long_history", [0.7, 1.01], True),
         ("long_history", [0.3, 1.6], False),
+        ("long_history", [0.75, 1.15], True),
+        ("weight_decay", [0.75, 1.15], False),
     ],
 )
 def test_a_gain_must_be_large_and_steady(key, ratios, taken):

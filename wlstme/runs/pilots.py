@@ -33,6 +33,8 @@ SPANS, SPAN_STEPS = 24, 96
 """Of the validation period, on which pilots are compared. A short period has shorter spans."""
 MARGIN, ERRORS = 0.03, 2
 """A change must gain this share, which another seed seldom does, and so many standard errors."""
+SAFE = ("long_history",)
+"""These only add inputs, and cost little where they are wrong. One standard error will do."""
 RESCALING, MOST_SPANS = ("level", "logarithm"), 0.75
 """These trade high values against low, so a few episodes can carry their gain. They must also win
 in this share of the spans."""
@@ -93,7 +95,8 @@ def verdict(key: str, before: np.ndarray, after: np.ndarray) -> tuple[float, boo
     gain = 1 - after.sum() / total
     doubt = np.std(before * (1 - gain) - after) * len(before) ** 0.5 / total
     steady = key not in RESCALING or np.mean(after <= before) >= MOST_SPANS
-    return gain, bool(gain > max(MARGIN, ERRORS * doubt) and steady)
+    errors = 1 if key in SAFE else ERRORS
+    return gain, bool(gain > max(MARGIN, errors * doubt) and steady)
 
 
 class _Pilots:

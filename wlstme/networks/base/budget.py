@@ -18,7 +18,7 @@ GPU_CORES = 12
 MINUTES, USUAL_EVIDENCE, GROWTH = 2.0, 100_000, 0.75
 """The default budget is 2 minutes for a dozen stations' hours over three years, and grows with
 this power of the evidence."""
-LEAST_MINUTES, MOST_MINUTES = 0.5, 12
+LEAST_MINUTES, MOST_MINUTES = 1.0, 12
 STEPS_PER_ROOT, LEAST_STEPS = 5.5, 300
 """The steps after which a member has learned what the evidence holds."""
 UNAIDED = 3
