@@ -145,12 +145,12 @@ def measure(task, model, seeds, budget, overrides):
     elif model == "monthly":
         if task == "gefcom14-wind":
             monthly(task, overrides)
+    elif not data.target_history:
+        return  # these tasks are judged against published results alone
     elif model == "chronos":
-        if data.target_history:
-            chronos(task)
+        chronos(task)
     elif model not in NETWORKS or task in NETWORK_TASKS:
-        squared = SCORES.get(task) in ("rmse", "median_nse")
-        loss = "nse" if task == "camels531" else "mse" if squared else "mae"
+        loss = "mse" if SCORES.get(task) == "rmse" else "mae"
         alike = [f"--model={model}", f"--model.loss={loss}"]
         if model in NETWORKS:
             alike += ["--model.refit=0.25"]
@@ -173,7 +173,7 @@ def gain(task, ours, runs):
         name: mean(ours, key) / runs[name][key]
         for name in ("gbm", "chronos", *NETWORKS)
         for key in ["sampled" if name == "chronos" else "score"]
-        if name in runs and ours and SCORES.get(task) != "median_nse"
+        if name in runs and ours
     }
     best = max(ratios, key=ratios.get, default=None)
     return f"{1 - ratios[best]:.1%}, `{best}`" if best else ""
