@@ -167,12 +167,12 @@ def timed(run):
     return f"{run['score']:.4g} ({run['seconds']} s{', GPU' * (run.get('device') == 'GPU')})"
 
 
-def gain(task, ours, runs):
+def gain(ours, runs):
     """How far the seeds' mean error is under the best rival's. Chronos-2 counts on its sample."""
+    keys = {"gbm": "score", "chronos": "sampled"} | dict.fromkeys(NETWORKS, "score")
     ratios = {
         name: mean(ours, key) / runs[name][key]
-        for name in ("gbm", "chronos", *NETWORKS)
-        for key in ["sampled" if name == "chronos" else "score"]
+        for name, key in keys.items()
         if name in runs and ours
     }
     best = max(ratios, key=ratios.get, default=None)
@@ -182,8 +182,8 @@ def gain(task, ours, runs):
 def row(task, runs):
     ours = [run for name, run in sorted(runs.items()) if name.startswith("wlstme-")]
     others = [name for name in runs if not name.startswith(("wlstme-", "gbm", "chronos"))]
-    compared = [ours, *([runs[name]] for name in ("gbm", "chronos") if name in runs)]
-    sampled = compared if ours and runs.keys() >= {"gbm", "chronos"} else []
+    compared = ours and runs.keys() >= {"gbm", "chronos"}
+    sampled = [ours, [runs["gbm"]], [runs["chronos"]]] if compared else []
     return [
         task + "†" * (task in UNTUNED),
         SCORES.get(task, "mae").replace("_", " ").upper().replace("MEDIAN", "median"),
@@ -192,7 +192,7 @@ def row(task, runs):
         f"{mean(ours, 'coverage'):.1%}" if ours and ours[0]["coverage"] else "",
         timed(runs["gbm"]) if "gbm" in runs else "",
         ", ".join(f"{mean(some, 'sampled'):.4g}" for some in sampled),
-        gain(task, ours, runs),
+        gain(ours, runs),
         "; ".join(f"{name} {timed(runs[name])}" for name in others),
     ]
 

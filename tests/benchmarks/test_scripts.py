@@ -70,8 +70,8 @@ def test_accuracy_and_ablation(script, stores, tmp_path, small_chronos, monkeypa
 def test_the_gain_is_over_the_closest_rival():
     ours = [{"score": 8, "sampled": 4}, {"score": 10, "sampled": 5}]
     rivals = {"gbm": {"score": 10, "sampled": 1}, "stid": {"score": 12}}
-    assert accuracy.gain("china", ours, rivals) == "10.0%, `gbm`"
-    assert accuracy.gain("china", ours, rivals | {"chronos": {"sampled": 4}}) == "-12.5%, `chronos`"
+    assert accuracy.gain(ours, rivals) == "10.0%, `gbm`"
+    assert accuracy.gain(ours, rivals | {"chronos": {"sampled": 4}}) == "-12.5%, `chronos`"
 
 
 def test_the_kept_results_make_a_table(script):

@@ -113,12 +113,7 @@ def _streams(
     """How a batch is cut. Interleaved sets of streams speed up learning, which small data with a
     history answer by overfitting, the more so the more inputs tell their times apart."""
     schema, stations = data.schema, len(data.graph.ids)
-    if not (schema.features.neighbours or schema.target_history):
-        # Nothing is shared between stations, and what a state stores is learned over long pieces.
-        length = settings.length or max(min(batch // LONE_STREAMS, LONGEST), 1)
-        patch = max(map(len, data.graph.patches(settings.patch or 1)))
-        streams = max(round(batch / (patch * length)), 4, ranks)
-        return {"length": length, "patch": patch, "streams": streams, "turns": 8}
+    lone = not (schema.features.neighbours or schema.target_history)
     few = stations <= MANY_STATIONS
     hourly = schema.clock.per_day > 1 and schema.target_history
     alone = hourly and len(schema.inputs) == len(schema.targets) and not short
@@ -126,20 +121,21 @@ def _streams(
     length = settings.length or (8 if alone else _length(schema, batch, decodes, interleaves))
     # Small patches vary a batch in time, but on a large network they are mostly halo.
     patch = max(min(batch // length // 20, 24), min(stations // 4, batch // length // 3), 13)
-    patch = min(patch, max(BATCH_VALUES // (4 * length * len(schema.leads)), 1))
+    patch = 1 if lone else min(patch, max(BATCH_VALUES // (4 * length * len(schema.leads)), 1))
     patch = max(map(len, data.graph.patches(settings.patch or patch)))
+    turns = 1 if not interleaves else 2 if not few else 8 if batch >= LARGE_BATCH else 4
     return {
         "length": length,
         "patch": patch,
         "streams": max(round(batch / (patch * length)), 4, ranks),
-        "turns": 1 if not interleaves else 2 if not few else 8 if batch >= LARGE_BATCH else 4,
+        "turns": 8 if lone else turns,
     }
 
 
 def _length(schema: Schema, batch: int, decodes: bool, interleaves: bool) -> int:
     """A stream's time steps in a batch. Long pieces are cheap, but learn well only if interleaved."""
-    if not schema.target_history:
-        return 16
+    if not schema.target_history:  # what a state stores is learned over long pieces
+        return 16 if schema.features.neighbours else max(min(batch // LONE_STREAMS, LONGEST), 1)
     if interleaves:
         return 8 if batch > 3_000 else 4
     return 4 if batch > LARGE_BATCH else 1 if decodes or batch < 460 else 2
